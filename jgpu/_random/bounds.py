@@ -45,19 +45,29 @@ def _ceiling(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def coefficients(minval: jax.Array, maxval: jax.Array, dtype: np.dtype) -> list[jax.Array]:
     """What `elements.finish` needs to map [0, 1) to the interval. An empty one gives NaN."""
-    wide, work = minval.dtype, working_dtype(dtype)
+    # Some devices take a subnormal for 0, so only a bound's own bits tell its sign.
+    positive, negative = _sign(minval) > 0, _sign(maxval) < 0
+    # Bounds that are wider than the draw decide which of its values lie inside.
+    work = working_dtype(dtype)
+    wide = np.float64 if np.float64 in (minval.dtype, maxval.dtype) else work
+    minval, maxval = minval.astype(wide), maxval.astype(wide)
+
     rank = _rank(minval.astype(dtype))
     nearest = _unrank(rank, dtype).astype(wide)
     least = _unrank(jnp.where(nearest < minval, rank + 1, rank), dtype).astype(wide)
     # Stepping down from the rounded bound also keeps `x < maxval` true when compared in `dtype`.
     most = _unrank(_rank(maxval.astype(dtype)) - 1, dtype).astype(wide)
-    # Some devices take a subnormal for 0, which is not below a `maxval` of 0.
-    tiny = float(jnp.finfo(work).tiny)
+    # No end of the interval may be a number that the device could take for a 0 outside it.
+    tiny = max(float(jnp.finfo(work).tiny), float(jnp.finfo(dtype).smallest_subnormal))
+    least = jnp.where(positive & (maxval > tiny), jnp.maximum(least, tiny), least)
     most = jnp.where((maxval <= 0) & (least <= -tiny), jnp.minimum(most, -tiny), most)
 
     constant = minval == maxval
     least = jnp.where(constant, nearest, jnp.where(least < maxval, least, np.nan))
     most = jnp.where(constant, nearest, jnp.maximum(most, least))
+    least, most = least.astype(work), most.astype(work)
+    flushed = (positive & (least == 0)) | (negative & (most == 0))
+    least = jnp.where(flushed & (_rank(minval) != _rank(maxval)), np.nan, least)
 
     low, high = minval.astype(work), maxval.astype(work)
     # Work at a scale where the span does not overflow and its fractions do not underflow.
@@ -65,7 +75,12 @@ def coefficients(minval: jax.Array, maxval: jax.Array, dtype: np.dtype) -> list[
     zoom = jnp.where(jnp.isinf(high - low), 0.5, jnp.where(small, 2.0**100, work.type(1)))
     low, high = low * zoom, high * zoom
     low = jnp.where(jnp.isfinite(high - low), low, np.nan)
-    return [low, high - low, 1 / zoom, least.astype(work), most.astype(work)]
+    return [low, high - low, 1 / zoom, least, most]
+
+
+def _sign(bound: jax.Array) -> jax.Array:
+    floating = jnp.issubdtype(bound.dtype, jnp.floating) and bound.dtype.itemsize > 1
+    return _rank(bound if floating else bound.astype(np.float32))
 
 
 def _rank(value: jax.Array) -> jax.Array:

@@ -187,6 +187,11 @@ def _operands(distribution: str, values: dict[str, Any], dtype: np.dtype, functi
     if distribution == "uniform" and values and all(on_host):
         return bounds.check(values["minval"], values["maxval"], dtype, function)
     work = np.finfo(dtype).dtype if dtype in _COMPLEX else working_dtype(dtype)
+    if distribution == "uniform" and values and on_host[0]:
+        low = values["minval"]
+        values["minval"] = np.where(
+            low > 0, np.maximum(low, np.finfo(work).smallest_subnormal), low
+        )
     return [
         value.astype(dtype if _is_complex(value) else work) if host else value
         for value, host in zip(values.values(), on_host, strict=True)

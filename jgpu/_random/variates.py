@@ -15,6 +15,7 @@ from jax.sharding import Sharding
 from jgpu._backends import elements
 from jgpu._backends.dispatch import launch
 from jgpu._backends.draw import Draw
+from jgpu._checks import FLOATS
 from jgpu._random import bounds, offsets, sharding
 from jgpu.core import _wide, key_words
 
@@ -56,10 +57,10 @@ def _draw(plan: Plan, key: jax.Array, offset: Any, stream: Any, parameters: Any)
             return _complex(plan, address, *parameters)
         if not parameters:
             return launch(elements.pack(*address, ()), draw, plan.implementation)
-        # Bounds that are wider than the draw decide which of its values lie inside.
-        wide = draw.distribution == "uniform" and any(p.dtype == np.float64 for p in parameters)
-        dtype = np.dtype(np.float64) if wide else elements.working_dtype(draw.dtype)
-        return _real(plan, address, *(_operand(p, dtype, draw) for p in parameters))
+        work = elements.working_dtype(draw.dtype)
+        own = [draw.distribution == "uniform" and p.dtype in FLOATS for p in parameters]
+        dtypes = [p.dtype if keep else work for p, keep in zip(parameters, own, strict=True)]
+        return _real(plan, address, *map(_operand, parameters, dtypes, [draw] * 2))
 
     wanted = plan.sharding or sharding.of_parameters(parameters, draw.shape)
     return sharding.run(values, wanted, address, parameters)

@@ -102,3 +102,27 @@ def test_equal_bounds_and_zero_std_give_the_constant(key, dtype):
 def test_bad_traced_bounds_give_nan(key, bounds, implementation):
     x = jgpu.uniform(key, 64, "bfloat16", *jnp.float32(bounds), implementation=implementation)
     assert jnp.isnan(x).all()
+
+
+# The unit uniform at this position of key 0 is exactly 0.
+ZERO_AT = 59535980
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_tiny_minval_guards_a_logarithm(dtype, implementation, x64):
+    assert model.uniform(0, model.positions((), ZERO_AT)) == 0
+    bounds = [(1e-38, 1), (1e-45, 1), (1e-300, 1), (1e-300, jnp.float32(1)), ([1e-38], 1)]
+    bounds += [(jnp.asarray(np.array(1e-38, t)), 1) for t in (np.float32, jnp.bfloat16)]
+    bounds += [(jnp.float64(1e-300), 1), (jnp.float32(1e-38), jnp.float64(1))] if x64 else []
+    for low, high in bounds:
+        options = {"offset": ZERO_AT, "implementation": implementation}
+        x = jgpu.uniform(jgpu.key(0), None, dtype, low, high, **options)
+        assert np.asarray(low, float) <= np.asarray(x, float) < 1e-7, low
+        assert (x > 0).all(), low
+        assert jnp.isfinite(jnp.log(x)).all(), low
+
+
+@pytest.mark.parametrize("bounds", [(1e-40, 1e-39), (-1e-39, -1e-40)])
+def test_an_interval_of_subnormals_never_gives_a_zero_outside_it(key, bounds, implementation):
+    x = np.asarray(jgpu.uniform(key, 64, None, *bounds, implementation=implementation), float)
+    assert np.isnan(x).all() or ((bounds[0] <= x) & (x < bounds[1])).all()
