@@ -26,6 +26,15 @@ def describe(value: Any) -> str:
     return reprlib.repr(value)
 
 
+def refuse_mask(value: Any, function: str, name: str) -> None:
+    """Raise if `value`, or an array in a list, has masked elements, which NumPy would unmask."""
+    if any(map(np.ma.is_masked, jax.tree.leaves(value))):
+        raise TypeError(
+            f"{function}: {name} is a masked array. Its mask would be lost. "
+            "Pass x.filled(0) or x.compressed()."
+        )
+
+
 def shape(value: Any, function: str, name: str = "shape") -> Shape:
     """An integer or a sequence of them, as a tuple."""
     sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
@@ -74,6 +83,7 @@ def integer(value: Any, low: int, high: int, function: str, name: str) -> int | 
     elif jax.export.is_symbolic_dim(value):
         return jnp.asarray(value)
     elif _is_host_integer(value):
+        refuse_mask(value, function, name)
         number = operator.index(value)
         if low <= number < high:
             return number
@@ -106,6 +116,7 @@ def parameter(
     """A real parameter of a draw in `dtype`: a JAX array, or finite float64 NumPy values."""
     array = value
     if not isinstance(value, jax.Array):
+        refuse_mask(value, function, name)
         try:
             array = np.asarray(float(value) if isinstance(value, int) else value)
         except (TypeError, ValueError, OverflowError):

@@ -57,7 +57,7 @@ MAY_IMPORT = {
     "_backends": {"core", "_checks"},
     "_random": {"_backends", "core", "_checks"},
     "compat": {"_backends", "core", "_checks"},
-    "_arrays": set(),
+    "_arrays": {"_checks"},
     "_closeness": set(),
 }
 

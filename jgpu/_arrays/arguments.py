@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jgpu._checks import refuse_mask
+
 Values = ArrayLike | Sequence[Any]
 Shape = int | Sequence[int]
 
@@ -18,6 +20,7 @@ def as_array(function: str, name: str, value: Any) -> jax.Array:
     """`value` as a JAX array. Unlike `jnp.asarray`, this refuses to wrap or overflow."""
     if isinstance(value, jax.Array):
         return value
+    refuse_mask(value, f"jgpu.{function}", name)
     try:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
             return jnp.asarray(value)

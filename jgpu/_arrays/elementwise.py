@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jgpu._arrays.arguments import Values, as_array, is_python_scalar
+from jgpu._checks import refuse_mask
 
 
 def transform(fn: Callable[..., Any], *operands: Values) -> Any:
@@ -122,6 +123,7 @@ def _generality(dtype: np.dtype) -> int:
 
 
 def _host_constant(constant: Any, dtype: np.dtype) -> np.ndarray:
+    refuse_mask(constant, "jgpu.minus", "constant")
     value = constant.item() if isinstance(constant, np.ndarray | np.generic) else constant
     if not isinstance(value, int | float | complex):
         raise TypeError(f"jgpu.minus: constant is {reprlib.repr(constant)}. Pass a number.")

@@ -1,0 +1,34 @@
+"""What all functions do alike with their arguments."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jgpu
+from jgpu.compat import torch
+
+MASKED = np.ma.array([5.0, -999.0, 3.0], mask=[False, True, False])
+TAKES_AN_ARRAY = {
+    "min_element": jgpu.min_element,
+    "minus_min": jgpu.minus_min,
+    "minus": lambda x: jgpu.minus(x, 1),
+    "constant": lambda x: jgpu.minus(jnp.ones(2), x[1]),
+    "transform": lambda x: jgpu.transform(abs, x),
+    "repmat": lambda x: jgpu.repmat([x, x], 2),
+    "broadcast": lambda x: jgpu.broadcast(x, (3, 2), 0),
+    "mean": lambda x: jgpu.normal(jgpu.key(0), mean=x),
+    "minval": lambda x: jgpu.uniform(jgpu.key(0), minval=x, maxval=6),
+    "fill": lambda x: jgpu.fill_normal(jgpu.key(0), jnp.ones(3), mean=x),
+    "compat": lambda x: torch.normal(torch.generator(0), 3, mean=x)[0],
+    "stream": lambda x: jgpu.bits(jgpu.key(0), stream=abs(x).astype(int)[1:2].reshape(())),
+}
+
+
+@pytest.mark.parametrize("call", TAKES_AN_ARRAY.values(), ids=TAKES_AN_ARRAY)
+def test_a_mask_is_refused_and_not_dropped(call):
+    with pytest.raises(TypeError, match=r"Its mask would be lost. Pass x.filled\(0\)"):
+        call(MASKED)
+
+
+def test_a_masked_array_that_hides_nothing_is_an_array():
+    assert jgpu.minus_min(np.ma.array([5, 3])).tolist() == [2, 0]
