@@ -1,6 +1,8 @@
 """Random numbers for JAX at the speed of GPU memory, addressable by position."""
 
-from jgpu import compat, core
+import sys as _sys
+
+from jgpu import _pickles, compat, core
 from jgpu._arrays import (
     broadcast,
     broadcast_scalar,
@@ -11,14 +13,23 @@ from jgpu._arrays import (
     repmat,
     transform,
 )
-from jgpu._closeness import allclose, assert_close, compare, isclose
-from jgpu._random.draws import bits, key, lognormal, normal, uniform
-from jgpu._random.fills import fill_lognormal, fill_normal, fill_uniform
-from jgpu._random.offsets import position, tile
+from jgpu._closeness import Report, allclose, assert_close, compare, isclose
+from jgpu._distributions.bernoulli import bernoulli
+from jgpu._distributions.bits import bits
+from jgpu._distributions.exponential import exponential
+from jgpu._distributions.normal import lognormal, normal
+from jgpu._distributions.uniform import uniform
+from jgpu._engine.offsets import Position, Tile, position, tile
+from jgpu._fills import fill_lognormal, fill_normal, fill_uniform
+from jgpu._keys import key
 
 __all__ = [
+    "Position",
+    "Report",
+    "Tile",
     "allclose",
     "assert_close",
+    "bernoulli",
     "bits",
     "broadcast",
     "broadcast_scalar",
@@ -26,6 +37,7 @@ __all__ = [
     "compare",
     "compat",
     "core",
+    "exponential",
     "fill_lognormal",
     "fill_normal",
     "fill_uniform",
@@ -42,3 +54,5 @@ __all__ = [
     "transform",
     "uniform",
 ]
+
+_pickles.register(_sys.modules[__name__])

@@ -1,4 +1,4 @@
-"""Checks of the arguments that draws have in common.
+"""Checks of the arguments that jgpu's functions have in common.
 
 `function` is the public name that an error begins with. Python and NumPy values are checked in
 full. Of JAX arrays, traced or not, only the type is, since reading one would wait for the device.
@@ -6,6 +6,7 @@ full. Of JAX arrays, traced or not, only the type is, since reading one would wa
 
 import operator
 import reprlib
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -14,46 +15,104 @@ import numpy as np
 
 # Under `jax.export` a dimension may be symbolic.
 Shape: TypeAlias = tuple[Any, ...]
+ShapeLike: TypeAlias = int | Sequence[int]
+Integer: TypeAlias = int | np.integer | np.ndarray | jax.Array
 
-FLOATS = tuple(np.dtype(t) for t in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64))
+MASK_ADVICE = "Its mask would be lost. Pass x.filled(0) or x.compressed()."
+
+
+class _Describer(reprlib.Repr):
+    def repr_instance(self, value: Any, level: int) -> str:
+        kind = f"a {type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+        if isinstance(value, jax.Array):
+            kind = "a traced array" if isinstance(value, jax.core.Tracer) else "an array"
+        if isinstance(getattr(value, "shape", None), tuple) and hasattr(value, "dtype"):
+            return repr(value) if np.isscalar(value) else f"{kind} of {value.dtype}{[*value.shape]}"
+        return text if len(text := repr(value)) <= 60 else kind
 
 
 def describe(value: Any) -> str:
-    """A value as an error shows it, without waiting for a device."""
-    if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and value.size > 4):
-        traced = "a traced" if isinstance(value, jax.core.Tracer) else "an"
-        return f"{traced} array of {value.dtype}{list(value.shape)}"
-    return reprlib.repr(value)
+    """A value as an error shows it: each array by its type, dtype and shape, and so unread."""
+    return _Describer().repr(value)
+
+
+def key(value: Any, function: str) -> None:
+    """Raise unless `value` is a single JAX key."""
+    dtype = getattr(value, "dtype", None)
+    if issubclass(getattr(dtype, "type", object), jax.dtypes.prng_key):
+        batch = value.shape
+    elif dtype == np.uint32 and value.shape and 1 <= value.shape[-1] <= 4:
+        batch = value.shape[:-1]
+    else:
+        raise TypeError(
+            f"{function}: key must be a JAX key, but is {describe(value)}. "
+            "Make one with jgpu.key(seed)."
+        )
+    if batch:
+        raise ValueError(
+            f"{function}: key must be one key, but is a batch of shape {batch}. "
+            "Map over the batch with jax.vmap."
+        )
 
 
 def refuse_mask(value: Any, function: str, name: str) -> None:
     """Raise if `value`, or an array in a list, has masked elements, which NumPy would unmask."""
     if any(map(np.ma.is_masked, jax.tree.leaves(value))):
-        raise TypeError(
-            f"{function}: {name} is a masked array. Its mask would be lost. "
-            "Pass x.filled(0) or x.compressed()."
-        )
+        raise TypeError(f"{function}: {name} is {describe(value)}. {MASK_ADVICE}")
 
 
-def shape(value: Any, function: str, name: str = "shape") -> Shape:
-    """An integer or a sequence of them, as a tuple."""
-    sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
+def array(value: Any, function: str, name: str, wanted: str) -> np.ndarray | jax.Array:
+    """Numbers as a JAX array if any is one, and otherwise as a NumPy array, not yet narrowed."""
+    if isinstance(value, jax.Array):
+        return value
+    refuse_mask(value, function, name)
     try:
-        sizes = tuple(map(_dimension, value if sequence else (value,)))
-    except TypeError:
-        raise TypeError(
-            f"{function}: {name} must be an integer or a sequence of integers, but is "
-            f"{describe(value)}. Pass Python integers, such as (2, 3); under jit they are static."
-        ) from None
-    if any(isinstance(size, int) and size < 0 for size in sizes):
-        raise ValueError(f"{function}: {name} is {sizes}. Every size must be 0 or more.")
-    return sizes
+        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+            return jnp.asarray(value)
+        host = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{function}: {name} is {describe(value)}. Pass {wanted}.") from error
+    if host.dtype != bool and not jnp.issubdtype(host.dtype, jnp.number):
+        raise TypeError(f"{function}: {name} is {describe(value)}. Pass {wanted}.")
+    return host
 
 
-def _dimension(size: Any) -> Any:
-    if isinstance(size, bool):
-        raise TypeError
-    return size if jax.export.is_symbolic_dim(size) else operator.index(size)
+def sequence(value: Any) -> tuple[Any, ...]:
+    """The entries of a shape or an index. A lone one stands for itself."""
+    several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
+    return tuple(value) if several else (value,)
+
+
+def static_integer(value: Any, function: str, name: str) -> Any:
+    """A Python integer, or a symbolic dimension."""
+    if jax.export.is_symbolic_dim(value):
+        return value
+    refuse_mask(value, function, name)
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(
+        f"{function}: {name} is {describe(value)}. "
+        "Pass a Python integer; under jit, list it in static_argnums."
+    )
+
+
+def count(value: Any, function: str, name: str) -> Any:
+    """A `static_integer` that is not negative."""
+    number = static_integer(value, function, name)
+    if isinstance(number, int) and number < 0:
+        raise ValueError(f"{function}: {name} is {number}. Pass a size of 0 or more.")
+    return number
+
+
+def shape(value: Any, function: str) -> Shape:
+    """A count or a sequence of them, as a tuple."""
+    sizes = sequence(value)
+    if len(sizes) == 1 and sizes[0] is value:
+        return (count(value, function, "shape"),)
+    return tuple(count(size, function, f"shape[{axis}]") for axis, size in enumerate(sizes))
 
 
 def dtype(value: Any, allowed: tuple[np.dtype, ...], function: str) -> np.dtype:
@@ -83,8 +142,7 @@ def integer(value: Any, low: int, high: int, function: str, name: str) -> int | 
     elif jax.export.is_symbolic_dim(value):
         return jnp.asarray(value)
     elif _is_host_integer(value):
-        refuse_mask(value, function, name)
-        number = operator.index(value)
+        number = value if type(value) is int else static_integer(value, function, name)
         if low <= number < high:
             return number
         top = "2**63]" if high == 2**63 + 1 else f"{_power(high)})"
@@ -108,42 +166,3 @@ def _power(number: int) -> str:
 def seed(value: Any, function: str) -> int | jax.Array:
     """A seed of 64 bits, signed or not."""
     return integer(value, -(2**63), 2**64, function, "seed")
-
-
-def parameter(
-    value: Any, dtype: np.dtype, function: str, name: str, *, nonnegative: bool = False
-) -> np.ndarray | jax.Array:
-    """A real parameter of a draw in `dtype`: a JAX array, or finite float64 NumPy values."""
-    array = value
-    if not isinstance(value, jax.Array):
-        refuse_mask(value, function, name)
-        try:
-            array = np.asarray(float(value) if isinstance(value, int) else value)
-        except (TypeError, ValueError, OverflowError):
-            array = np.asarray(None)
-    if array.dtype not in FLOATS and getattr(array.dtype, "kind", "O") not in "biuf":
-        raise TypeError(
-            f"{function}: {name} is {describe(value)}. Pass a real number or an array of them."
-        )
-    if isinstance(array, jax.Array):
-        return array
-    array = array.astype(np.float64)
-    if array.size:
-        # A scalar takes this path on every eager call, where NumPy's reductions are slow.
-        least, most = (array.min(), array.max()) if array.ndim else (float(array),) * 2
-        limit = _LIMITS[dtype]
-        if not -limit < least <= most < limit:
-            raise ValueError(
-                f"{function}: {name} is {describe(value)}, which is not finite in {dtype}. "
-                f"Pass values of size at most {float(jnp.finfo(dtype).max):g}."
-            )
-        if nonnegative and least < 0:
-            raise ValueError(f"{function}: {name} is {describe(value)}. It must be 0 or more.")
-    return array
-
-
-# The least magnitudes that round to infinity.
-_LIMITS = {
-    t: float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)
-    for t, info in zip(FLOATS, map(jnp.finfo, FLOATS), strict=True)
-}

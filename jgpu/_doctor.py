@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 import jgpu
-from jgpu._backends import support
-from jgpu._backends.draw import Draw
-from jgpu._backends.job import Target
+from jgpu._distributions.normal import NORMAL
+from jgpu._engine import offsets, support
+from jgpu._engine.job import Job, Target
 
 # The first Philox block for a zero key and counter, and cuRAND's first normals for seed 0.
 _WORDS = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
@@ -28,8 +28,8 @@ def main() -> int:
     if platform != "cuda":
         _advise_on_unused_gpu()
 
-    draw = Draw("normal", np.dtype(np.float32), (size,), (1,), aligned=True)
-    reason = support.why_xla(draw, (), Target(platform))
+    job = Job(offsets.place(0, (size,), "jgpu")[1], NORMAL, np.dtype(np.float32))
+    reason = support.why_xla(job, (), Target(platform))
     choice = f"xla, because {reason}" if reason else "pallas: the kernel passed its self-check"
     print(f"backend    a large draw takes {choice}")
 

@@ -48,11 +48,13 @@ def implementation(request):
 @pytest.fixture
 def kernel(monkeypatch):
     """Let `implementation="pallas"` run on this machine, or skip."""
-    from jgpu._backends import support
-    from jgpu._backends.draw import Draw
+    from jgpu._engine import support
+    from jgpu._engine.stream import StreamLayout
+    from jgpu.compat._rows import Rows
     from tests import kernels
 
     kernels.require_kernel()
     if not kernels.ON_GPU:
         monkeypatch.setattr(support, "_obstacle", lambda *_: None)
-        monkeypatch.setattr(Draw, "kernel", kernels.interpreted(Draw.kernel))
+        for layout in StreamLayout, Rows:
+            monkeypatch.setattr(layout, "kernel", kernels.interpreted(layout.kernel))

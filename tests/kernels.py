@@ -3,13 +3,18 @@
 import contextlib
 import functools
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import subjaxprs
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 ON_GPU = jax.default_backend() == "gpu"
+CONFIG = "mhlo.backend_config"
 
 
 def require_mosaic():
@@ -30,19 +35,49 @@ def launches(function, *args):
     return lowered.as_text().count("custom_call @mosaic_gpu")
 
 
+def jobs(function, *args):
+    """The jobs that `function` launches."""
+
+    def walk(jaxpr):
+        yield from (eqn.params["job"] for eqn in jaxpr.eqns if "job" in eqn.params)
+        for inner in subjaxprs(jaxpr):
+            yield from walk(inner)
+
+    return list(walk(jax.make_jaxpr(function)(*args).jaxpr))
+
+
+def mosaic_text(function, *args):
+    """The MLIR of the one kernel in `function`, as it goes to the GPU's compiler."""
+    require_mosaic()
+    module = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).compiler_ir()
+    operations = (op for f in module.body for region in f.regions for op in region.blocks[0])
+    (config,) = (op.attributes[CONFIG] for op in operations if CONFIG in op.attributes)
+    with mlir.make_ir_context() as context:
+        context.allow_unregistered_dialects = True
+        return str(ir.Module.parse(config["module"].value_bytes))
+
+
 @contextlib.contextmanager
 def gpu_or_interpreter():
     require_kernel()
+    from jax.experimental import pallas as pl
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
-    with contextlib.nullcontext() if ON_GPU else plgpu.force_gpu_interpret_mode():
+    # The interpreter cannot reshape a reference, and Mosaic cannot reshape this value.
+    def store_matrix(out, start, matrix):
+        out[pl.ds(start, matrix.size)] = matrix.reshape(-1)
+
+    with contextlib.ExitStack() as stack:
+        if not ON_GPU:
+            stack.enter_context(plgpu.force_gpu_interpret_mode())
+            stack.enter_context(mock.patch("jgpu.compat._kernel._store_matrix", store_matrix))
         yield
 
 
 @functools.cache
 def interpreted(kernel):
-    """A job's `kernel` method, as a callback into the interpreter that any CPU program can hold."""
-    jitted = jax.jit(kernel, static_argnums=0)
+    """A layout's `kernel` method, as a callback into the interpreter, for a CPU program."""
+    jitted = jax.jit(lambda job, state: kernel(job.layout, job, state), static_argnums=0)
 
     def run(job, state):
         # The interpreter's own callbacks see only the global setting.
@@ -59,9 +94,11 @@ def interpreted(kernel):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(run, job, np.asarray(state)).result()
 
-    def callback(job, state):
-        raw = jax.ShapeDtypeStruct((*state.shape[:-1], *job.shape, job.dtype.itemsize), np.uint8)
+    def callback(layout, job, state):
+        raw = jax.ShapeDtypeStruct((*state.shape[:-1], *layout.shape, job.dtype.itemsize), np.uint8)
         result = jax.pure_callback(functools.partial(in_fresh_thread, job), raw, state)
+        if job.dtype.itemsize == 1:
+            return result[..., 0].astype(job.dtype)
         return lax.bitcast_convert_type(result, job.dtype)
 
     return callback

@@ -55,6 +55,16 @@ def lognormal(seed, p, stream=0, wide=False):
     return np.exp(normal(seed, p, stream, wide))
 
 
+def minus_log(words):
+    """`-ln((word + 0.5) / 2**width)`, in extended precision."""
+    u, d = ((w.astype(np.longdouble) + 0.5) / 2.0 ** (8 * w.itemsize) for w in (words, ~words))
+    return np.where(u < 0.5, -np.log(u), -np.log1p(-np.minimum(d, 0.5))).astype(np.float64)
+
+
+def exponential(seed, p, stream=0, wide=False):
+    return minus_log(bits(seed, p, stream, wide))
+
+
 def portable(x, y, cosine):
     """The fixed-point normal, in int64."""
     log = [268435461, 134216049, 89566709, 65347240, 71013951, -48740268, 323468455]

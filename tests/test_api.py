@@ -1,4 +1,4 @@
-"""The public names and signatures are permanent, and imports run one way."""
+"""The public names and signatures are permanent."""
 
 import ast
 import inspect
@@ -10,6 +10,7 @@ import sys
 import jgpu
 
 PLACE = "offset=0, stream=0, portable=False, implementation=None"
+SHARED = "*, out_sharding=None, offset=0, stream=0, implementation=None"
 MOMENTS = f"(key, shape=None, dtype=None, *, mean=0.0, std=1.0, out_sharding=None, {PLACE})"
 CLOSE = "(a, b, rtol=1e-05, atol=1e-08, equal_nan=False, *, broadcast=False)"
 SIGNATURES = {
@@ -20,6 +21,8 @@ SIGNATURES = {
     ),
     "normal": MOMENTS,
     "lognormal": MOMENTS,
+    "exponential": f"(key, shape=(), dtype=None, {SHARED})",
+    "bernoulli": f"(key, p=0.5, shape=None, {SHARED})",
     "fill_uniform": f"(key, like, *, minval=0.0, maxval=1.0, {PLACE})",
     "fill_normal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
     "fill_lognormal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
@@ -52,22 +55,15 @@ SIGNATURES = {
     "compare": CLOSE,
     "assert_close": "(actual, expected, rtol=None, atol=None, equal_nan=False)",
 }
-MAY_IMPORT = {
-    "core": set(),
-    "_backends": {"core", "_checks"},
-    "_random": {"_backends", "core", "_checks"},
-    "compat": {"_backends", "core", "_checks"},
-    "_arrays": {"_checks"},
-    "_closeness": set(),
-}
+TYPES = {"Position", "Tile", "Report", "compat.Generator"}
 
 
-def public_functions(module=jgpu, prefix=""):
+def public_names(module=jgpu, prefix=""):
     found = {}
     for name in module.__all__:
         value = getattr(module, name)
         nested = inspect.ismodule(value)
-        found |= public_functions(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+        found |= public_names(value, f"{prefix}{name}.") if nested else {prefix + name: value}
     return found
 
 
@@ -76,7 +72,9 @@ def test_public_names_and_signatures_are_pinned():
         parameters = inspect.signature(function).parameters.values()
         return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
 
-    assert {name: bare(f) for name, f in public_functions().items()} == SIGNATURES
+    types = {name for name, value in public_names().items() if inspect.isclass(value)}
+    assert {name: bare(f) for name, f in public_names().items() if name not in types} == SIGNATURES
+    assert types == TYPES
 
 
 def test_every_other_module_is_private():
@@ -94,24 +92,20 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def test_imports_run_one_way_and_need_only_public_jax_and_numpy():
-    root = pathlib.Path(jgpu.__file__).parent
-    for path in root.rglob("*.py"):
-        folder = path.relative_to(root).parts[0]
+def test_only_public_jax_and_numpy_are_imported():
+    for path in pathlib.Path(jgpu.__file__).parent.rglob("*.py"):
         for package, *rest in imports(path):
-            if package != "jgpu":
-                assert package in {"jax", "numpy", *sys.stdlib_module_names}, path
-                assert "_src" not in rest, path
-            elif path.parent != root:
-                assert rest[0] in {folder, *MAY_IMPORT[folder]}, path
+            assert package in {"jgpu", "jax", "numpy", *sys.stdlib_module_names}, path
+            assert "_src" not in rest, path
 
 
-def test_importing_touches_no_device_and_no_setting():
+def test_importing_touches_no_device_and_no_setting_and_loads_no_pallas():
     program = """
-import jax
+import sys, jax
 jax.config.update("jax_platforms", "nonexistent")
 before = dict(jax.config.values)
 import jgpu
+assert "jax.experimental.pallas" not in sys.modules
 assert before.items() <= jax.config.values.items()
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

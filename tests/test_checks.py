@@ -1,5 +1,8 @@
 """What all functions do alike with their arguments."""
 
+import dataclasses
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -32,3 +35,27 @@ def test_a_mask_is_refused_and_not_dropped(call):
 
 def test_a_masked_array_that_hides_nothing_is_an_array():
     assert jgpu.minus_min(np.ma.array([5, 3])).tolist() == [2, 0]
+
+
+@dataclasses.dataclass
+class Holder:
+    weights: np.ndarray
+
+
+@pytest.mark.parametrize(
+    ("call", "shown"),
+    [
+        (lambda x: jgpu.minus(x, x), "an array of float32[40, 40]"),
+        (lambda x: jgpu.minus(x, [np.asarray(x)]), "[a numpy.ndarray of float32[40, 40]]"),
+        (lambda x: jgpu.transform(x, x), "an array of float32[40, 40]"),
+        (lambda x: jgpu.repmat({"w": x}, 2), "{'w': an array of float32[40, 40]}"),
+        (lambda x: jgpu.repmat(x, np.asarray(x)), "a numpy.ndarray of float32[40, 40]"),
+        (lambda x: jgpu.normal(x), "an array of float32[40, 40]"),
+        (lambda x: jgpu.normal(jgpu.key(0), mean=Holder(x)), "a tests.Holder."),
+        (lambda x: jgpu.core.unit_uniform([x]), "[an array of float32[40, 40]]"),
+        (lambda x: jgpu.allclose({"k": np.array(["a"] * 40)}, x[0, 0]), "ndarray of <U1[40]"),
+    ],
+)
+def test_an_error_shows_an_array_by_its_type_dtype_and_shape(call, shown):
+    with pytest.raises((TypeError, ValueError), match=re.escape(shown)):
+        call(jnp.ones((40, 40)))

@@ -13,7 +13,7 @@ import pytest
 import jgpu
 from benchmarks import report
 from tests import kernels
-from tests.test_api import public_functions
+from tests.test_api import public_names
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = {
@@ -33,12 +33,10 @@ def test_a_page_s_examples_run(page, monkeypatch, tmp_path):
         assert kernels.launches(namespace["add_noise"], namespace["key"], namespace["x"]) == 1
 
 
-@pytest.mark.parametrize("name", public_functions())
+@pytest.mark.parametrize("name", public_names())
 def test_a_docstring_s_example_runs(name):
     names = {"jax": jax, "jnp": jnp, "np": np, "jgpu": jgpu}
-    test = doctest.DocTestParser().get_doctest(
-        public_functions()[name].__doc__, names, name, None, 0
-    )
+    test = doctest.DocTestParser().get_doctest(public_names()[name].__doc__, names, name, None, 0)
     results = doctest.DocTestRunner().run(test)
     assert results.attempted
     assert not results.failed
@@ -46,7 +44,7 @@ def test_a_docstring_s_example_runs(name):
 
 def test_the_reference_lists_every_public_function():
     listed = re.findall(r"^::: jgpu\.(\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(public_functions())
+    assert sorted(listed) == sorted(public_names())
 
 
 def test_the_performance_page_shows_the_committed_results():

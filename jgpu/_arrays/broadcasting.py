@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jgpu._arrays.arguments import Shape, Values, as_array, as_axis, as_count, as_shape
+from jgpu import _checks
+from jgpu._arrays.arguments import Values, as_array, as_axis
+from jgpu._checks import ShapeLike
 
 
-def broadcast(vector: Values, shape: Shape, axis: int) -> jax.Array:
+def broadcast(vector: Values, shape: ShapeLike, axis: int) -> jax.Array:
     """Lays a vector along one axis and repeats it along the others.
 
     `result[i_0, ..., i_n] = vector[i_axis]`, as in mshadow's `broadcast<axis>(vector, shape)`.
@@ -24,15 +26,15 @@ def broadcast(vector: Values, shape: Shape, axis: int) -> jax.Array:
         >>> jgpu.broadcast(jnp.array([1, 2]), (2, 3), axis=0).tolist()
         [[1, 1, 1], [2, 2, 2]]
     """
-    vector = as_array("broadcast", "vector", vector)
-    shape = as_shape("broadcast", shape)
+    vector = as_array(vector, "jgpu.broadcast", "vector")
+    shape = _checks.shape(shape, "jgpu.broadcast")
     if vector.ndim != 1:
         other = "broadcast_to" if vector.ndim else "broadcast_scalar"
         raise ValueError(
             f"jgpu.broadcast: vector has shape {vector.shape}, but must be 1-D. "
             f"Did you mean jgpu.{other}?"
         )
-    axis = as_axis("broadcast", axis, shape)
+    axis = as_axis(axis, shape, "jgpu.broadcast")
     if vector.size != shape[axis]:
         fix = (
             f"Did you mean axis={shape.index(vector.size)}?"
@@ -46,7 +48,7 @@ def broadcast(vector: Values, shape: Shape, axis: int) -> jax.Array:
     return lax.broadcast_in_dim(vector, shape, (axis,))
 
 
-def broadcast_scalar(value: Values, shape: Shape) -> jax.Array:
+def broadcast_scalar(value: Values, shape: ShapeLike) -> jax.Array:
     """Fills a shape with one value: `result[...] = value`.
 
     Args:
@@ -60,16 +62,16 @@ def broadcast_scalar(value: Values, shape: Shape) -> jax.Array:
         >>> jgpu.broadcast_scalar(jnp.array([7]), (2, 2)).tolist()
         [[7, 7], [7, 7]]
     """
-    value = as_array("broadcast_scalar", "value", value)
+    value = as_array(value, "jgpu.broadcast_scalar", "value")
     if value.size != 1:
         raise ValueError(
             f"jgpu.broadcast_scalar: value has shape {value.shape}, but must have one element. "
             "Did you mean jgpu.broadcast or jgpu.broadcast_to?"
         )
-    return lax.broadcast(value.reshape(()), as_shape("broadcast_scalar", shape))
+    return lax.broadcast(value.reshape(()), _checks.shape(shape, "jgpu.broadcast_scalar"))
 
 
-def broadcast_to(x: Values, shape: Shape) -> jax.Array:
+def broadcast_to(x: Values, shape: ShapeLike) -> jax.Array:
     """Broadcasts by NumPy's rule: axes align at the end, and those of length 1 repeat.
 
     Args:
@@ -83,8 +85,8 @@ def broadcast_to(x: Values, shape: Shape) -> jax.Array:
         >>> jgpu.broadcast_to(jnp.array([1, 2, 3]), (2, 3)).tolist()
         [[1, 2, 3], [1, 2, 3]]
     """
-    x = as_array("broadcast_to", "x", x)
-    shape = as_shape("broadcast_to", shape)
+    x = as_array(x, "jgpu.broadcast_to", "x")
+    shape = _checks.shape(shape, "jgpu.broadcast_to")
     aligned = zip(reversed(x.shape), reversed(shape), strict=False)
     if x.ndim > len(shape) or any(have not in (1, want) for have, want in aligned):
         fix = (
@@ -116,13 +118,15 @@ def repmat(x: Values, rows: int, cols: int = 1) -> jax.Array:
         >>> jgpu.repmat(jnp.array([1, 2]), 2, 2).tolist()
         [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    x = as_array("repmat", "x", x)
+    x = as_array(x, "jgpu.repmat", "x")
     if x.ndim > 2:
         raise ValueError(
             f"jgpu.repmat: x has shape {x.shape}, but must be a vector or a matrix. "
             "Use jnp.tile for more axes."
         )
-    return _tile(x, as_count("repmat", "rows", rows), as_count("repmat", "cols", cols))
+    return _tile(
+        x, _checks.count(rows, "jgpu.repmat", "rows"), _checks.count(cols, "jgpu.repmat", "cols")
+    )
 
 
 @jax.jit(static_argnums=(1, 2))

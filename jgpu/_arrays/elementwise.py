@@ -1,6 +1,5 @@
 """Thrust's `transform`, and its commonest use: subtracting a constant."""
 
-import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,10 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jgpu import _dtypes
 from jgpu._arrays.arguments import Values, as_array, is_python_scalar
-from jgpu._checks import refuse_mask
+from jgpu._checks import describe, refuse_mask
+from jgpu._devices import explicit_sharding
 
 
 def transform(fn: Callable[..., Any], *operands: Values) -> Any:
@@ -37,13 +38,13 @@ def transform(fn: Callable[..., Any], *operands: Values) -> Any:
     """
     if not callable(fn):
         raise TypeError(
-            f"jgpu.transform: fn is {reprlib.repr(fn)}, which is not callable. "
+            f"jgpu.transform: fn is {describe(fn)}, which is not callable. "
             "The function comes first: transform(fn, x, ...)."
         )
     if not operands:
         raise TypeError("jgpu.transform: operands is empty. Pass an array: transform(fn, x).")
     values: list[Any] = [
-        x if is_python_scalar(x) else as_array("transform", f"operands[{i}]", x)
+        x if is_python_scalar(x) else as_array(x, "jgpu.transform", f"operands[{i}]")
         for i, x in enumerate(operands)
     ]
     shapes = [np.shape(x) for x in values]
@@ -75,8 +76,7 @@ def transform(fn: Callable[..., Any], *operands: Values) -> Any:
 def _expand_arrays(values: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """Gives every array `shape`, and one sharding on explicit mesh axes, as `vmap` requires."""
     values = [jnp.broadcast_to(x, shape) if np.ndim(x) else x for x in values]
-    shardings = [jax.typeof(x).sharding for x in values if np.ndim(x)]
-    if sharding := next((s for s in shardings if any(s.spec)), None):
+    if sharding := explicit_sharding(*(x for x in values if np.ndim(x))):
         return [jax.sharding.reshard(x, sharding) if np.ndim(x) else x for x in values]
     return values
 
@@ -99,12 +99,12 @@ def minus(x: Values, constant: ArrayLike) -> jax.Array:
         >>> jgpu.minus(jnp.array([5, 10, 20], jnp.uint8), 10)
         Array([251,   0,  10], dtype=uint8)
     """
-    x = as_array("minus", "x", x)
+    x = as_array(x, "jgpu.minus", "x")
     if not jnp.issubdtype(x.dtype, jnp.number):
         raise TypeError(f"jgpu.minus: x has dtype {x.dtype}. Convert it to numbers with x.astype.")
     if isinstance(constant, list | tuple) or np.ndim(constant):
         raise ValueError(
-            f"jgpu.minus: constant is {reprlib.repr(constant)}, but must be a scalar. "
+            f"jgpu.minus: constant is {describe(constant)}, but must be a scalar. "
             "To subtract an array, write x - y."
         )
     if not isinstance(constant, jax.Array):
@@ -126,7 +126,7 @@ def _host_constant(constant: Any, dtype: np.dtype) -> np.ndarray:
     refuse_mask(constant, "jgpu.minus", "constant")
     value = constant.item() if isinstance(constant, np.ndarray | np.generic) else constant
     if not isinstance(value, int | float | complex):
-        raise TypeError(f"jgpu.minus: constant is {reprlib.repr(constant)}. Pass a number.")
+        raise TypeError(f"jgpu.minus: constant is {describe(constant)}. Pass a number.")
     if not _fits(value, dtype):
         raise ValueError(
             f"jgpu.minus: constant is {value}, which x's dtype, {dtype}, cannot hold. "
@@ -143,7 +143,4 @@ def _fits(value: complex, dtype: np.dtype) -> bool:
     if jnp.issubdtype(dtype, jnp.integer):
         limits = jnp.iinfo(dtype)
         return limits.min <= value.real <= limits.max and value.real % 1 == 0
-    # Up to half a step beyond the largest float still rounds to it.
-    floats = jnp.finfo(dtype)
-    limit = int(floats.max) + 2 ** (floats.maxexp - floats.nmant - 2)
-    return not any(limit <= abs(part) < np.inf for part in (value.real, value.imag))
+    return not any(_dtypes.overflow(dtype) <= abs(x) < np.inf for x in (value.real, value.imag))

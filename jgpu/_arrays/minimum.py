@@ -37,7 +37,7 @@ def min_element(x: Values, *, ignore_nan: bool = False) -> tuple[jax.Array, jax.
         >>> float(value), int(index)
         (1.0, 1)
     """
-    x = as_array("min_element", "x", x)
+    x = as_array(x, "jgpu.min_element", "x")
     _check_ordered("min_element", x, range(x.ndim))
     return _min_element(x, bool(ignore_nan))
 
@@ -64,11 +64,11 @@ def minus_min(
         >>> jgpu.minus_min(jnp.array([-128, 0, 127], jnp.int8))
         Array([  0, 128, 255], dtype=uint8)
     """
-    x = as_array("minus_min", "x", x)
+    x = as_array(x, "jgpu.minus_min", "x")
     if x.dtype == bool:
         raise TypeError("jgpu.minus_min: x has dtype bool. Convert it with x.astype(jnp.uint8).")
     given = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = tuple(as_axis("minus_min", each, x.shape) for each in given)
+    axes = tuple(as_axis(each, x.shape, "jgpu.minus_min") for each in given)
     if len(set(axes)) < len(axes):
         raise ValueError(f"jgpu.minus_min: axis is {axis}. Name each axis only once.")
     _check_ordered("minus_min", x, axes)

@@ -1,12 +1,10 @@
 """From a JAX key to a Philox key."""
 
-import reprlib
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jgpu import _checks
 from jgpu.core._philox import philox4x32
 
 
@@ -24,28 +22,9 @@ def key_words(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         >>> [int(word) for word in jgpu.core.key_words(jgpu.key(5 * 2**32 + 7))]
         [7, 5]
     """
-    check_key(key, "jgpu.core.key_words")
+    _checks.key(key, "jgpu.core.key_words")
     data = key if key.dtype == np.uint32 else jax.random.key_data(key)
     words = [jnp.asarray(data[i]) for i in range(data.shape[0])]
     if len(words) == 2:
         return words[1], words[0]
     return philox4x32([*words, 0, 0, 0][:4], (0, 0))[:2]
-
-
-def check_key(key: Any, function: str) -> None:
-    """Raise unless `key` is a single JAX key."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        batch = key.shape
-    elif dtype == np.uint32 and key.shape and 1 <= key.shape[-1] <= 4:
-        batch = key.shape[:-1]
-    else:
-        found = f"an array of {dtype}{list(key.shape)}" if dtype is not None else reprlib.repr(key)
-        raise TypeError(
-            f"{function}: key must be a JAX key, but is {found}. Make one with jgpu.key(seed)."
-        )
-    if batch:
-        raise ValueError(
-            f"{function}: key must be one key, but is a batch of shape {batch}. "
-            "Map over the batch with jax.vmap."
-        )

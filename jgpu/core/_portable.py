@@ -29,7 +29,7 @@ _ROOT_HALF_LESS_ONE = np.int32(-1257966796)  # Q32
 
 
 def portable_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
-    """The float32 `Normal` whose bits are the same everywhere. It is a multiple of 2**-24."""
+    """A float32 normal whose bits are the same everywhere. It is a multiple of 2**-24."""
     h, negate = fold_angle(y, cosine)  # Q32
     sine = _high(h, _horner(_SINE, _high(h, h)) << 1)  # Q29
     z = _high(_radius(x), sine)  # Q24

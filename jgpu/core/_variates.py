@@ -1,8 +1,7 @@
 """From words to uniforms and normals. uint32 words give float32, and uint64 words float64."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,6 @@ import numpy as np
 from jax import lax
 
 from jgpu.core._wide import Word, as_word
-
-# One member of a Box-Muller pair, from the radius's word, the angle's word, and whether it is the
-# cosine. Forms differ in their arithmetic alone.
-Normal: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array | bool], jax.Array]
 
 # Chebyshev fits, lowest power first, by the width of the word.
 # sin(pi v / 2) / v in powers of v**2, for |v| <= 1.
@@ -110,16 +105,16 @@ def positive_uniform(word: jax.Array) -> jax.Array:
 
 
 def polynomial_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
-    """The `Normal` for any device: polynomials and one square root."""
+    """One member of a Box-Muller pair, from its radius's word and its angle's, on any device."""
     return radius(positive_uniform(x)) * sine(y, cosine)
 
 
 def hardware_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
-    """The float32 `Normal` for a kernel with `approx_math`, where each function is one opcode."""
+    """The same in float32, for a kernel with `approx_math`, where each function is one opcode."""
     u = positive_uniform(x)
     # The hardware log is too coarse near 1, where it decides the smallest radii.
     d = 1 - u
-    squared = jnp.where(d < 1 / 32, d * _horner(_LOG_NEAR_ONE, d), jnp.log2(u) * -math.log(4))
+    squared = jnp.where(d < 1 / 32, d * horner(_LOG_NEAR_ONE, d), jnp.log2(u) * -math.log(4))
     # Read as signed, the word gives an angle in [-pi, pi], where the hardware is most accurate.
     angle = y.astype(np.int32).astype(np.float32) * (math.tau * 2**-32) + math.tau * 2**-33
     return jnp.sqrt(squared) * _choose(cosine, jnp.cos(angle), jnp.sin(angle))
@@ -134,7 +129,7 @@ def radius(u: jax.Array) -> jax.Array:
     exponent = (bits - np.array(math.sqrt(0.5), real).view(signed)[()]) >> shift
     f = lax.bitcast_convert_type(bits - (exponent << shift), real) - 1
     octaves = exponent.astype(np.int32).astype(real)
-    return jnp.sqrt(f * _horner(_LOG[width], f) - octaves * math.log(4))
+    return jnp.sqrt(f * horner(_LOG[width], f) - octaves * math.log(4))
 
 
 def sine(word: jax.Array, cosine: jax.Array | bool) -> jax.Array:
@@ -142,7 +137,7 @@ def sine(word: jax.Array, cosine: jax.Array | bool) -> jax.Array:
     width, real, _ = _types(word)
     quarters, negate = fold_angle(word, cosine)
     v = quarters.astype(real) * 2.0 ** (1 - width)
-    value = v * _horner(_SINE[width], v * v)
+    value = v * horner(_SINE[width], v * v)
     return jnp.where(negate, -value, value)
 
 
@@ -165,7 +160,8 @@ def _choose(condition: jax.Array | bool, yes: jax.Array, no: jax.Array) -> jax.A
     return jnp.where(condition, yes, no)
 
 
-def _horner(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+def horner(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+    """The polynomial with these coefficients, lowest power first."""
     total = x * coefficients[-1] + coefficients[-2]
     for coefficient in reversed(coefficients[:-2]):
         total = total * x + coefficient

@@ -1,6 +1,5 @@
 """Words, and 64-bit integers held as `(low, high)` words, which are exact with x64 off too."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jgpu._checks import describe
+
 # A uint32 JAX array or NumPy value.
 Word: TypeAlias = Any
-Wide: TypeAlias = tuple[Word, Word]
+Wide: TypeAlias = Sequence[Word]
 Product: TypeAlias = Callable[[Word, Word], Wide]
 
 
@@ -19,20 +20,10 @@ def as_word(value: Any, where: str) -> jax.Array:
     """`value` as a uint32 array. `where` names the function and the argument, for the error."""
     if type(value) is int and 0 <= value < 2**32:
         value = np.uint32(value)
-    dtype = getattr(value, "dtype", None)
-    if dtype != np.uint32:
-        found = repr(value) if dtype is None else f"an array of {dtype}"
+    if getattr(value, "dtype", None) != np.uint32:
+        found = describe(value)
         raise TypeError(f"{where} must be uint32, but is {found}. Convert it with jnp.uint32().")
     return jnp.asarray(value)
-
-
-def gather(parts: Sequence[Word]) -> jax.Array:
-    """Words and vectors of words, as one vector."""
-    # Under `vmap`, a concatenation refuses a mix of sharded and unmapped parts. Through this zero,
-    # which the compiler drops, each part is mapped if any is.
-    vectors = [jnp.ravel(part) for part in parts]
-    zero = functools.reduce(jnp.bitwise_or, [vector[0] & 0 for vector in vectors])
-    return jnp.concatenate([vector | zero for vector in vectors])
 
 
 def widen(value: int | jax.Array) -> Wide:

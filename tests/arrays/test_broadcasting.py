@@ -101,5 +101,5 @@ def test_bad_arguments_are_explained(function, args, error, message):
 
 
 def test_a_traced_count_is_explained():
-    with pytest.raises(TypeError, match=r"jgpu\.repmat: rows is traced.*static_argnums"):
+    with pytest.raises(TypeError, match=r"jgpu\.repmat: rows is a traced.*static_argnums"):
         jax.jit(jgpu.repmat)(np.ones(2), 3)

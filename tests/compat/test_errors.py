@@ -58,16 +58,16 @@ def test_a_draw_that_depends_on_the_release_asks_for_it(draw, size, dtype):
 @pytest.mark.parametrize(
     ("draw", "arguments", "error", "message"),
     [
-        (torch.normal, {"shape": (-1,)}, ValueError, r"shape is \(-1,\)"),
+        (torch.normal, {"shape": (-1,)}, ValueError, r"shape\[0\] is -1"),
         (torch.normal, {"dtype": "int32"}, TypeError, "dtype is int32"),
         (torch.normal, {"dtype": "float64"}, ValueError, "dtype is float64, but .* are off"),
         (torch.normal, {"std": -1}, ValueError, "std is -1"),
         (torch.normal, {"mean": np.zeros(2)}, ValueError, r"mean has shape \(2,\)"),
         (torch.lognormal, {"mean": np.nan, "std": 1}, ValueError, "mean is nan"),
-        (torch.uniform, {"minval": 2}, ValueError, "minval is 2 and maxval is 1.0"),
+        (torch.uniform, {"minval": 2}, ValueError, "minval is 2.0 and maxval is 1.0"),
         (torch.uniform, {"minval": -3e38, "maxval": 3e38}, ValueError, "minval is -3e.38 and"),
         (curand.uniform, {"dtype": "float16"}, TypeError, "dtype is float16. Use one of float32"),
-        (curand.bits, {"shape": 2.0}, TypeError, "shape must be an integer"),
+        (curand.bits, {"shape": 2.0}, TypeError, "shape is 2.0. Pass a Python integer"),
     ],
 )
 def test_bad_draw_arguments(draw, arguments, error, message):

@@ -7,72 +7,95 @@ import jax
 import numpy as np
 import pytest
 
-from jgpu._backends.job import Target
+from jgpu._engine import selfcheck
+from jgpu._engine.job import Target
 from jgpu.compat import torch
-from jgpu.compat._curand_philox import PhiloxFill
-from jgpu.compat._curand_xorwow import XorwowFill
-from jgpu.compat._torch_cuda import CudaFill
-from jgpu.compat._variates import Variate
+from tests import kernels
 from tests.compat.streams import STREAMS
 
-NORMAL = Variate("normal", np.dtype(np.float32), raw=True)
-# Odd, and past one row, so that XLA fills a tail after the kernel.
-JOBS = {
-    "torch-cuda": CudaFill(2**13 + 1001, NORMAL, 768),
-    "xorwow": XorwowFill(37 * 2**13 + 1001, NORMAL),
-    "philox": PhiloxFill(2**18 + 1001, NORMAL),
-}
+# Odd, and past a row or several, so that XLA fills a tail after the kernel. For torch that is on a
+# GPU of 2048 threads, which make two tiles.
+SIZES = {"torch-cuda": 2**14 + 1001, "xorwow": 37 * 2**13 + 1001, "philox": 2**19 + 1001}
+FLOATS = ["float32", "float64"]
+VARIANTS = [
+    *((s, "bits", "uint32") for s in ("xorwow", "philox")),
+    *(
+        (stream, name, dtype)
+        for stream in SIZES
+        for name in ("uniform", "normal", "lognormal")
+        for dtype in FLOATS + ["float16", "bfloat16"] * (stream == "torch-cuda")
+    ),
+]
+# Each layout at each width of a turn and of a value. The rest differ only in their arithmetic.
+INTERPRETED = [
+    *((stream, "normal", "float32") for stream in SIZES),
+    *((stream, "uniform", "float64") for stream in SIZES),
+    ("xorwow", "lognormal", "float64"),
+    ("xorwow", "bits", "uint32"),
+    ("torch-cuda", "uniform", "bfloat16"),
+]
+pytestmark = pytest.mark.usefixtures("with_x64")
 
-needs_mosaic = pytest.mark.skipif(
-    jax.__version_info__ < (0, 11, 2), reason="the kernels need JAX 0.11.2 or newer"
+
+def job_and_states(stream, name, dtype, size=None, **settings):
+    """The job of a public call, and random states at each place within a block."""
+    module, make = STREAMS[stream]
+    settings |= {"gpu": (1, 2048)} if module is torch else {}
+    options = {} if name == "bits" else {"dtype": dtype}
+    options |= {"mean": 0, "std": 1} if name == "lognormal" else {}
+    draw = functools.partial(getattr(module, name), shape=size or SIZES[stream], **options)
+    (job,) = kernels.jobs(draw, jax.eval_shape(lambda: make(0, **settings)))
+    count = 4 if stream == "philox" else 2
+    shape = count, job.layout.probe()[1].shape[1]
+    addresses = np.random.default_rng(0).integers(2**32, size=shape, dtype=np.uint32)
+    addresses[:, 2] = addresses[:, 2] // 4 * 4 + np.arange(count)
+    return job, jax.jit(selfcheck.example_states, static_argnums=0)(job, addresses)
+
+
+def assert_equals_the_cpu_form(form, job, states):
+    expected = jax.jit(functools.partial(job.layout.xla, job, target=Target("cpu")))(states)
+    actual = jax.jit(functools.partial(form, job))(states)
+    assert actual.dtype == expected.dtype == job.dtype
+    tolerance = {"float32": 1e-5, "float64": 1e-13, "float16": 1e-3, "bfloat16": 8e-3, "uint32": 0}
+    bound = tolerance[job.dtype.name] * bool(job.distribution.paired or job.packed)
+    np.testing.assert_allclose(np.float64(actual), np.float64(expected), bound, bound, strict=True)
+
+
+def test_xorwow_in_parallel_runs_equals_one_run():
+    job, states = job_and_states("xorwow", "normal", "float32")
+    assert_equals_the_cpu_form(
+        functools.partial(job.layout.xla, target=Target("cuda")), job, states
+    )
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [v if v in INTERPRETED else pytest.param(v, marks=pytest.mark.gpu) for v in VARIANTS],
+    ids="-".join,
 )
+def test_the_kernel_and_its_tail_equal_xla(variant, kernel):
+    job, states = job_and_states(*variant)
+    assert_equals_the_cpu_form(job.layout.kernel, job, states)
 
 
-def assert_equals_the_cpu_form(form, job):
-    """On a batch of two random states."""
-    state, _ = job.probe()
-    expected = jax.jit(functools.partial(job.xla, target=Target("cpu")))(state)
-    tolerance = {"float32": 1e-5, "float64": 1e-13}[job.dtype.name] * job.variate.paired
-    np.testing.assert_allclose(jax.jit(form)(state), expected, rtol=0, atol=tolerance, strict=True)
-
-
-def test_xorwow_in_parallel_runs_equals_one_run(with_x64):
-    job = JOBS["xorwow"]
-    assert_equals_the_cpu_form(functools.partial(job.xla, target=Target("cuda")), job)
-
-
-@pytest.mark.parametrize("stream", JOBS)
-def test_the_tail_is_the_end_of_the_whole(stream, with_x64):
-    job = dataclasses.replace(JOBS[stream], variate=Variate("bits", np.dtype(np.uint32), raw=True))
-    state, _ = job.probe()
-    forms = [functools.partial(job.xla, target=Target("cpu"), first_row=r) for r in (0, job.rows)]
-    whole, tail = jax.device_get(jax.jit(lambda s: [form(s) for form in forms])(state))
-    np.testing.assert_array_equal(tail, whole[:, job.rows * job.row_length :])
-
-
-@needs_mosaic
-@pytest.mark.parametrize("stream", JOBS)
-def test_the_kernel_lowers(stream, with_x64):
-    job = JOBS[stream]
-    lowered = jax.jit(job.kernel).trace(job.probe()[0]).lower(lowering_platforms=("cuda",))
-    assert "mosaic_gpu" in lowered.as_text()
+@pytest.mark.parametrize("variant", VARIANTS, ids="-".join)
+def test_every_kernel_lowers_for_cuda(variant):
+    kernels.require_mosaic()
+    job, states = job_and_states(*variant)
+    jobs = [job]
+    if variant[1:] in [("normal", dtype) for dtype in FLOATS]:
+        jobs.append(job.unfinished())  # For array parameters and derivatives.
+    if variant == ("torch-cuda", "uniform", "float32"):
+        jobs += [job.unfinished(), job_and_states(*variant, version="2.0")[0]]
+        jobs.append(dataclasses.replace(job, layout=dataclasses.replace(job.layout, threads=768)))
+    for each in jobs:
+        own = states if each.finished else states[:, : job.address_words(states)]
+        assert kernels.launches(functools.partial(each.layout.whole_rows, each), own) == 1
 
 
 @pytest.mark.gpu
-@needs_mosaic
-@pytest.mark.parametrize("stream", JOBS)
-@pytest.mark.parametrize(("distribution", "dtype"), [("normal", "f4"), ("uniform", "f8")])
-def test_the_kernel_equals_xla(stream, distribution, dtype, with_x64):
-    job = dataclasses.replace(JOBS[stream], variate=Variate(distribution, np.dtype(dtype), True))
-    assert_equals_the_cpu_form(job.kernel, job)
-
-
-@pytest.mark.gpu
-@needs_mosaic
-@pytest.mark.parametrize("stream", JOBS)
-def test_large_draws_take_the_kernel_and_small_ones_do_not(stream):
-    if float(jax.devices()[0].compute_capability) < 9:
-        pytest.skip("the kernels need compute capability 9.0 or newer")
+@pytest.mark.parametrize("stream", SIZES)
+def test_large_draws_take_the_kernel_and_small_ones_do_not(stream, kernel):
     module, make = STREAMS[stream]
     for size, expected in ((2**24, True), (2**10, False)):
         lowered = jax.jit(module.normal, static_argnums=1).lower(make(0), size)

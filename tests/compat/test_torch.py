@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jgpu.compat import _torch_cuda, torch
+from jgpu.compat import torch
+from jgpu.compat.torch import _cuda
 from tests.compat import record
 from tests.compat.test_recordings import RECORDINGS
 
@@ -56,7 +57,7 @@ def test_the_model_gives_the_recorded_split_tensor():
 @pytest.mark.parametrize("parts", [[4096], [3000] * 4, [4096, 2048, 2049]], ids=str)
 def test_a_split_tensor_is_its_parts(parts, monkeypatch):
     # At this scale, 4096 float32 values are the most that torch fills in one part.
-    monkeypatch.setattr(_torch_cuda, "_BYTE_LIMIT", 2**14 - 1)
+    monkeypatch.setattr(_cuda, "_BYTE_LIMIT", 2**14 - 1)
     size = sum(parts)
     values, generator = torch.uniform(torch.generator(7, device="cuda", gpu=TINY_GPU), size)
     expected, offset = model_rand(7, np.arange(size), parts, 512)
@@ -65,7 +66,7 @@ def test_a_split_tensor_is_its_parts(parts, monkeypatch):
 
 
 def test_a_split_tensor_takes_array_bounds(monkeypatch):
-    monkeypatch.setattr(_torch_cuda, "_BYTE_LIMIT", 2**14 - 1)
+    monkeypatch.setattr(_cuda, "_BYTE_LIMIT", 2**14 - 1)
     generator = torch.generator(7, device="cuda", gpu=TINY_GPU)
     values, _ = torch.uniform(generator, (3000, 2), maxval=np.array([1, 4]))
     expected, _ = model_rand(7, np.arange(6000), [3000, 3000], 512)

@@ -23,6 +23,7 @@ LAWS = {
     "bounded": (functools.partial(jgpu.uniform, minval=-3, maxval=5), stats.uniform(-3, 8)),
     "normal": (jgpu.normal, stats.norm()),
     "scaled": (functools.partial(jgpu.normal, mean=2, std=0.5), stats.norm(2, 0.5)),
+    "exponential": (jgpu.exponential, stats.expon()),
     "lognormal": (
         functools.partial(jgpu.lognormal, mean=0.5, std=0.25),
         stats.lognorm(0.25, scale=math.exp(0.5)),
@@ -49,7 +50,7 @@ def draw(request):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        *itertools.product(["uniform", "normal", "lognormal"], FLOATS),
+        *itertools.product(["uniform", "normal", "lognormal", "exponential"], FLOATS),
         *itertools.product(["bounded", "scaled"], ["bfloat16", "float32"]),
     ],
 )
@@ -76,3 +77,10 @@ def test_words_are_uniform_and_every_bit_is_fair(draw, dtype):
     checks.assert_passes([checks.bit_balance], words)
     fractions = words / 2.0 ** (8 * words.itemsize)
     checks.assert_passes(checks.FIT, checks.Sample(fractions, stats.uniform()))
+
+
+@pytest.mark.parametrize("p", [1e-4, 0.3, 0.999])
+def test_bernoullis_have_their_rate_and_neighbours_are_independent(draw, p):
+    x = draw(lambda key, size, _, **options: jgpu.bernoulli(key, p, size, **options), "bool")
+    for trials, rate in (x, p), (x[::2] & x[1::2], p * p):
+        assert stats.binomtest(int(trials.sum()), trials.size, rate).pvalue > 1e-5

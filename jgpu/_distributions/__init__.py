@@ -1,0 +1,1 @@
+"""One file a family: its `Distribution`, and its public function."""

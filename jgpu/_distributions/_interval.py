@@ -1,0 +1,95 @@
+"""The bounds of a uniform: which values of a dtype lie in [minval, maxval)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jgpu import _dtypes
+from jgpu._engine.distribution import narrow_host_values
+
+
+def operands(dtype: np.dtype, function: str, minval: Any, maxval: Any) -> Sequence[Any]:
+    """Check float64 bounds, and narrow them to the working dtype without letting in new values."""
+    work = _dtypes.working(dtype)
+    if isinstance(minval, jax.Array):
+        return narrow_host_values(dtype, function, minval, maxval)
+    if isinstance(maxval, jax.Array):
+        minval = np.where(minval > 0, np.maximum(minval, np.finfo(work).smallest_subnormal), minval)
+        return narrow_host_values(dtype, function, minval, maxval)
+    least = _ceiling(minval, dtype)
+    for fault, problem, fix in (
+        (minval > maxval, "is above", "Swap them"),
+        (
+            (minval < maxval) & (least >= maxval),
+            f"leaves no {dtype} value below",
+            "Widen the interval, or use a finer dtype",
+        ),
+    ):
+        if fault.any():
+            low, high = (np.broadcast_to(b, fault.shape)[fault][0].item() for b in (minval, maxval))
+            raise ValueError(f"{function}: minval {low} {problem} maxval {high}. {fix}.")
+    low, high = _ceiling(minval, work).astype(work), maxval.astype(work)
+    if (high <= least).any():
+        low = np.where(minval == maxval, high, low)
+        high = np.where((minval < maxval) & (high == least), _ceiling(maxval, work), high)
+    return low, high.astype(work)
+
+
+def _ceiling(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The least number of `dtype` that is not below `value`, as float64."""
+    nearest = value.astype(dtype)
+    with np.errstate(over="ignore", under="ignore"):
+        above = np.nextafter(nearest, dtype.type(np.inf))
+    return np.where(nearest.astype(np.float64) < value, above, nearest).astype(np.float64)
+
+
+def coefficients(dtype: np.dtype, minval: jax.Array, maxval: jax.Array) -> list[jax.Array]:
+    """`low, span, stretch` map [0, 1) to the interval, and `least, most` clamp. Empty gives NaN."""
+    # Some devices take a subnormal for 0, so only a bound's own bits tell its sign.
+    positive, negative = _sign(minval) > 0, _sign(maxval) < 0
+    # Bounds that are wider than the draw decide which of its values lie inside.
+    work = _dtypes.working(dtype)
+    wide = np.float64 if np.float64 in (minval.dtype, maxval.dtype) else work
+    minval, maxval = minval.astype(wide), maxval.astype(wide)
+
+    rank = _rank(minval.astype(dtype))
+    nearest = _unrank(rank, dtype).astype(wide)
+    least = _unrank(jnp.where(nearest < minval, rank + 1, rank), dtype).astype(wide)
+    # Stepping down from the rounded bound also keeps `x < maxval` true when compared in `dtype`.
+    most = _unrank(_rank(maxval.astype(dtype)) - 1, dtype).astype(wide)
+    # No end of the interval may be a number that the device could take for a 0 outside it.
+    tiny = max(float(jnp.finfo(work).tiny), float(jnp.finfo(dtype).smallest_subnormal))
+    least = jnp.where(positive & ((maxval > tiny) | (least == 0)), jnp.maximum(least, tiny), least)
+    most = jnp.where((maxval <= 0) & (least <= -tiny), jnp.minimum(most, -tiny), most)
+
+    constant = jnp.where(positive | negative, _rank(minval) == _rank(maxval), minval == maxval)
+    least = jnp.where(constant, nearest, jnp.where(least < maxval, least, np.nan))
+    most = jnp.where(constant, nearest, jnp.maximum(most, least))
+
+    low, high = minval.astype(work), maxval.astype(work)
+    # Work at a scale where the span does not overflow and its fractions do not underflow.
+    small = jnp.maximum(-low, high) < 2.0**-40
+    zoom = jnp.where(jnp.isinf(high - low), 0.5, jnp.where(small, 2.0**100, work.type(1)))
+    low, high = low * zoom, high * zoom
+    low = jnp.where(jnp.isfinite(high - low), low, np.nan)
+    return [low, high - low, 1 / zoom, least.astype(work), most.astype(work)]
+
+
+def _sign(bound: jax.Array) -> jax.Array:
+    return _rank(bound if bound.dtype in _dtypes.FLOATS else bound.astype(np.float32))
+
+
+def _rank(value: jax.Array) -> jax.Array:
+    """A float's place among those of its dtype, counted from zero."""
+    signed = np.dtype(f"i{value.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(value, signed)
+    return jnp.where(bits < 0, np.iinfo(signed).min - bits, bits)
+
+
+def _unrank(rank: jax.Array, dtype: np.dtype) -> jax.Array:
+    bits = jnp.where(rank < 0, np.iinfo(rank.dtype).min - rank, rank)
+    return lax.bitcast_convert_type(bits, dtype)

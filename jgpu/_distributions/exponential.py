@@ -1,0 +1,63 @@
+"""The exponential distribution, by inversion."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jgpu import _dtypes
+from jgpu._checks import Integer, ShapeLike
+from jgpu._engine.distribution import Distribution, Words
+from jgpu._engine.draw import Implementation, Options, draw
+from jgpu._engine.offsets import Offset
+from jgpu._engine.sharding import OutSharding
+from jgpu.core._variates import horner, positive_uniform
+
+# -ln(1 - d) / d for d < 1/16, by the size of the word.
+_SERIES = {size: [1 / n for n in range(1, terms + 1)] for size, terms in ((4, 6), (8, 13))}
+
+
+def _variate(words: Words) -> jax.Array:
+    word = words.own()
+    # Near 1, rounding `u` loses the smallest values, and `1 - u` from the word's complement not.
+    u, d = positive_uniform(word), positive_uniform(~word)
+    return jnp.where(d < 1 / 16, d * horner(_SERIES[word.dtype.itemsize], d), -jnp.log(u))
+
+
+def _keep_positive_and_finite(dtype: np.dtype, x: jax.Array) -> jax.Array:
+    info = jnp.finfo(dtype)
+    if info.nexp >= 8:
+        return x
+    return jnp.minimum(jnp.maximum(x, float(info.smallest_subnormal)), float(info.max))
+
+
+EXPONENTIAL = Distribution(
+    "exponential", _dtypes.FLOATS + _dtypes.FLOAT8S, _variate, _keep_positive_and_finite
+)
+
+
+def exponential(
+    key: jax.Array,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: OutSharding = None,
+    offset: Offset = 0,
+    stream: Integer = 0,
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Exponential values of mean 1, never 0 or infinite.
+
+    A value is `-ln((word + 0.5) / 2**32)`, within a relative 1e-5, so it lies between 1.1e-10 and
+    22.9. In float64 the word has 64 bits, and the error is below 1e-13. The other arguments are
+    those of `bits`.
+
+    Args:
+        dtype: A float type of 8 to 64 bits. None is JAX's default float.
+
+    Examples:
+        >>> np.asarray(jgpu.exponential(jgpu.key(0), 3)).round(4)
+        array([0.9187, 0.1272, 0.3069], dtype=float32)
+    """
+    options = Options(out_sharding, offset, stream, implementation)
+    return draw(EXPONENTIAL, key, shape, dtype, (), options)

@@ -1,0 +1,1 @@
+"""A `Job` as an array: checks, packing, derivatives, plain XLA and the kernel."""

@@ -1,0 +1,182 @@
+"""What the engine knows of a distribution.
+
+An element is made in two steps. Its `Words` give a *variate*, which no parameter affects. Then
+`finish` makes that the value, with *coefficients* that are worked out from the parameters.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgpu import _checks, _dtypes
+from jgpu._checks import Shape
+from jgpu.core._philox import pick
+
+
+class Words(NamedTuple):
+    """The words around an element: uint32, or uint64 where the result has 64 bits.
+
+    Each element is given its whole block. Where the compiler can see that four neighbours share
+    one, it computes the block once and drops the selects.
+    """
+
+    block: Sequence[jax.Array]
+    lane: jax.Array | int  # The element's place in the block, modulo 4.
+    hardware: bool = False  # Here `log`, `exp`, `sqrt`, `sin` and `cos` are coarse single opcodes.
+
+    def own(self) -> jax.Array:
+        """The element's own word."""
+        return self.block[self.lane] if isinstance(self.lane, int) else pick(self.block, self.lane)
+
+    def pair(self) -> tuple[jax.Array, jax.Array, jax.Array | bool]:
+        """The two words that it shares with a neighbour, and whether it is the second of them."""
+        block, lane = self.block, self.lane
+        if isinstance(lane, int):
+            return block[lane & 2], block[lane | 1], lane % 2 == 1
+        later = (lane & 2) != 0
+        x, y = jnp.where(later, block[2], block[0]), jnp.where(later, block[3], block[1])
+        return x, y, (lane & 1) != 0
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A real scalar or array that shapes a distribution.
+
+    Attributes:
+        example: A typical value, at which the kernel is checked and the tests are run.
+        standard: The value that leaves the variate as it is, if there is one.
+        least: The lowest value allowed.
+        most: The highest.
+        follows_dtype: Whether it may be complex where the result is.
+    """
+
+    name: str
+    example: float
+    standard: float | None = None
+    least: float = -math.inf
+    most: float = math.inf
+    follows_dtype: bool = False
+
+    def check(self, value: Any, dtype: np.dtype, function: str) -> np.ndarray | jax.Array:
+        """`value`, for a draw in `dtype`: a JAX array, or 64-bit NumPy floats within the limits."""
+        wanted = "a real number or an array of them"
+        if isinstance(value, int | float) and abs(value) < 2**1023:
+            array: Any = np.array(float(value))  # NumPy has no integers beyond 64 bits.
+        else:
+            array = _checks.array(value, function, self.name, wanted)
+        kind = getattr(array.dtype, "kind", None)  # A key's dtype has none.
+        if kind is None or (kind == "c" and not (self.follows_dtype and dtype.kind == "c")):
+            raise TypeError(f"{function}: {self.name} is {_checks.describe(value)}. Pass {wanted}.")
+        if isinstance(array, jax.Array):
+            return array
+        array = array.astype(np.complex128 if kind == "c" else np.float64)
+        for part in (array.real, array.imag) if kind == "c" else (array,) if array.size else ():
+            # A scalar takes this path on eager calls, where NumPy's reductions are slow.
+            for end in (part.min(), part.max()) if part.ndim else (part,):
+                if fault := self._fault(float(end), dtype):
+                    found = f"holds {end}" if array.ndim else f"is {value}"
+                    raise ValueError(f"{function}: {self.name} {found}{fault}.")
+        return array
+
+    def _fault(self, number: float, dtype: np.dtype) -> str | None:
+        if self.most < math.inf and not self.least <= number <= self.most:
+            return f". It must lie in [{self.least:g}, {self.most:g}]"
+        if number < self.least:
+            return f". It must be {self.least:g} or more"
+        if _dtypes.working(dtype).kind == "f" and not abs(number) < _dtypes.overflow(dtype):
+            largest = float(jnp.finfo(dtype).max)
+            return f", which is not finite in {dtype}. Pass values of size at most {largest:g}"
+        return None
+
+
+def in_working_dtype(dtype: np.dtype, *values: Any) -> Sequence[Any]:
+    """Each value at the precision of the arithmetic. A complex one stays complex."""
+    return [v.astype(dtype if v.dtype.kind == "c" else _dtypes.working(dtype)) for v in values]
+
+
+def narrow_host_values(dtype: np.dtype, function: str, *values: Any) -> Sequence[Any]:
+    """JAX arrays as they are, and NumPy's in the working dtype."""
+    return [v if isinstance(v, jax.Array) else in_working_dtype(dtype, v)[0] for v in values]
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """A law, as elementwise functions that run both in XLA and in a kernel.
+
+    Attributes:
+        name: That of its public function.
+        dtypes: What it can be drawn in. The first is the default, but a float stands for JAX's.
+        variate: From words to the variate, in the result's working dtype.
+        finish: `(dtype, variate, *coefficients)` to the value, which the engine rounds to `dtype`.
+            It gets no coefficients where every parameter is at its standard value.
+        operands: `(dtype, function, *parameters)` to the inputs of the compiled program. It runs
+            on the host, where parameters that are not JAX arrays are float64, and may raise.
+        coefficients: `(dtype, *operands)` to arrays of 32 or 64 bits. It runs in the program.
+        formula: `(variate, *operands)` to a value with the right derivatives, if those of `finish`
+            are not.
+        portable_variate: The variate for `portable=True`, if `variate` depends on the device.
+        paired: Whether `variate` takes `Words.pair`, and not `Words.own`.
+    """
+
+    name: str
+    dtypes: tuple[np.dtype, ...]
+    variate: Callable[[Words], jax.Array]
+    finish: Callable[..., jax.Array] = lambda dtype, variate: variate
+    parameters: tuple[Parameter, ...] = ()
+    operands: Callable[..., Sequence[Any]] = narrow_host_values
+    coefficients: Callable[..., Sequence[jax.Array]] = in_working_dtype
+    formula: Callable[..., jax.Array] | None = None
+    portable_variate: Callable[[Words], jax.Array] | None = None
+    paired: bool = False
+
+    def default_dtype(self, values: Sequence[Any]) -> Any:
+        """The dtype of the parameters that are strongly typed JAX floats, if there are any."""
+        if self.dtypes[0] not in _dtypes.FLOATS:
+            return self.dtypes[0]
+        typed: list[Any] = []
+        for parameter, value in zip(self.parameters, values, strict=True):
+            dtype = getattr(value, "dtype", type(value))
+            strong = isinstance(value, jax.Array) and not jax.typeof(value).weak_type
+            if strong and dtype in _dtypes.FLOATS:
+                typed.append(dtype)
+            elif parameter.follows_dtype and dtype in _dtypes.COMPLEX:
+                typed.append(dtype if strong else complex)
+        if len(typed) < 2:
+            return typed[0] if typed else float
+        with jax.numpy_dtype_promotion("standard"):
+            return jnp.result_type(*typed)
+
+    def is_standard(self, values: Sequence[Any]) -> bool:
+        """Whether the parameters are Python numbers that leave the variate as it is."""
+        plain = {int, float}.issuperset(map(type, values))
+        return plain and [*values] == [parameter.standard for parameter in self.parameters]
+
+    def check(
+        self, values: Sequence[Any], shape: Shape | None, dtype: np.dtype, function: str
+    ) -> tuple[Sequence[Any], Shape]:
+        """The operands for the parameters' `values`, and the draw's shape, theirs by default."""
+        pairs = zip(self.parameters, values, strict=True)
+        arrays = {p.name: p.check(value, dtype, function) for p, value in pairs}
+        if shapes := {name: array.shape for name, array in arrays.items() if array.ndim}:
+            shape = _broadcast(shapes, shape, function)
+        return self.operands(dtype, function, *arrays.values()), shape or ()
+
+
+def _broadcast(shapes: dict[str, Shape], shape: Shape | None, function: str) -> Shape:
+    try:
+        common = jnp.broadcast_shapes(*shapes.values(), shape or ())
+    except (ValueError, TypeError):
+        common = None
+    if common is None or (shape is not None and common != shape):
+        found = " and ".join(f"{name} has shape {own}" for name, own in shapes.items())
+        goal = "a common shape" if shape is None else f"shape {shape}"
+        raise ValueError(
+            f"{function}: {found}, which cannot be broadcast to {goal}. "
+            "Give each axis the result's size, or 1."
+        )
+    return common

@@ -1,0 +1,162 @@
+"""A draw from jgpu's stream: from a public function's arguments to a compiled program."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Sharding
+
+from jgpu import _checks
+from jgpu._checks import Integer, describe
+from jgpu._engine import finishing, offsets, sharding
+from jgpu._engine.distribution import Distribution
+from jgpu._engine.job import Job
+from jgpu._engine.offsets import Offset
+from jgpu._engine.sharding import OutSharding
+from jgpu._engine.stream import StreamLayout
+from jgpu.core import _wide, key_words
+
+Implementation: TypeAlias = Literal["pallas", "xla"] | None
+
+
+class Options(NamedTuple):
+    """The keywords that all draws share, as the caller gave them."""
+
+    out_sharding: OutSharding
+    offset: Offset
+    stream: Integer
+    implementation: Implementation
+    portable: bool = False
+
+    def check(self, function: str) -> int | jax.Array:
+        """Check those that do not depend on the shape, and return the stream."""
+        if not isinstance(self.portable, bool | np.bool_):
+            raise TypeError(
+                f"{function}: portable is {describe(self.portable)}. "
+                "Pass True or False; it is static."
+            )
+        if self.implementation not in (None, "pallas", "xla"):
+            raise ValueError(
+                f"{function}: implementation is {describe(self.implementation)}. "
+                "Pass 'pallas', 'xla', or None to choose automatically."
+            )
+        return _checks.integer(self.stream, 0, 2**32, function, "stream")
+
+
+def draw(
+    distribution: Distribution,
+    key: jax.Array,
+    shape: Any,
+    dtype: Any,
+    parameters: tuple[Any, ...],
+    options: Options,
+    function: str | None = None,
+) -> jax.Array:
+    """Check the arguments, then draw. Errors name `function`, or the distribution's own."""
+    function = function or f"jgpu.{distribution.name}"
+    _checks.key(key, function)
+    arguments: Any = distribution, shape, dtype, parameters, options, function
+    if _are_constants(shape, dtype, parameters, options):
+        program, inputs = _plan_once(jax.enable_x64.value, *arguments)
+    else:
+        program, inputs = _plan(*arguments)
+    if not jax.config.jax_disable_jit:
+        return program(key, *inputs)
+    # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
+    with jax.disable_jit(False):
+        return program(key, *inputs)
+
+
+def _plan(
+    distribution: Distribution,
+    shape: Any,
+    dtype: Any,
+    parameters: tuple[Any, ...],
+    options: Options,
+    function: str,
+) -> tuple[Callable[..., jax.Array], tuple[Any, ...]]:
+    """The program for these arguments, and its inputs after the key."""
+    stream: Any = options.check(function)
+    if isinstance(stream, int):
+        stream = np.uint32(stream) if stream else None
+    shape = None if shape is None else _checks.shape(shape, function)
+    dtype = distribution.default_dtype(parameters) if dtype is None else dtype
+    dtype = _checks.dtype(dtype, distribution.dtypes, function)
+    operands: Sequence[Any] = ()
+    if not distribution.is_standard(parameters):
+        operands, shape = distribution.check(parameters, shape, dtype, function)
+
+    start, layout = offsets.place(options.offset, shape or (), function)
+    portable = bool(options.portable and distribution.portable_variate)
+    job = Job(layout, distribution, dtype, portable)
+    if portable and job.wide:
+        raise ValueError(
+            f"{function}: portable=True is defined for float32 and narrower, but dtype is {dtype}. "
+            "Pass dtype=jnp.float32, or portable=False."
+        )
+    out_sharding = sharding.check(options.out_sharding, layout.shape, function)
+    return _program(job, options.implementation, out_sharding), (start, stream, *operands)
+
+
+# The checks take longer than a small eager draw, so calls with Python constants repeat none.
+@functools.lru_cache(maxsize=1024)
+def _plan_once(x64: bool, *arguments: Any) -> tuple[Callable[..., jax.Array], tuple[Any, ...]]:
+    return _plan(*arguments)
+
+
+def _are_constants(shape: Any, dtype: Any, parameters: tuple[Any, ...], options: Options) -> bool:
+    """Whether arguments that are equal to these mean the same. `1.0 == 1`, but is no offset."""
+    out_sharding, offset, stream, implementation, portable = options
+    sizes = shape if type(shape) is tuple else () if shape is None else (shape,)
+    return (
+        out_sharding is None
+        and type(portable) is bool
+        and (implementation is None or type(implementation) is str)
+        and (dtype is None or isinstance(dtype, (type, str, np.dtype)))
+        and {int}.issuperset(map(type, (offset, stream, *sizes)))
+        and {int, float}.issuperset(map(type, parameters))
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _program(
+    job: Job[StreamLayout], implementation: str | None, out_sharding: Sharding | None
+) -> Callable[..., jax.Array]:
+    """The jitted draw. A start or a stream of 0 is passed as None, to save its copy."""
+
+    def jgpu_draw(key: jax.Array, start: Any, stream: Any, *operands: jax.Array) -> jax.Array:
+        stream = jnp.uint32(0) if stream is None else stream.astype(np.uint32)
+        address = *key_words(key), *offsets.words(start), stream
+        wanted = out_sharding or sharding.of_operands(operands, job.layout.shape)
+        values = functools.partial(_values, job, implementation)
+        return sharding.run(values, wanted, address, operands)
+
+    return jax.jit(jgpu_draw)
+
+
+def _values(
+    job: Job[StreamLayout], implementation: str | None, address: Any, operands: Sequence[Any]
+) -> jax.Array:
+    if job.dtype.kind == "c":
+        return _complex_values(job, implementation, address, operands)
+    if not finishing.is_one_launch(job, operands):
+        # XLA fuses its variates with what finishes them, where the kernel needs a second pass.
+        implementation = implementation or "xla"
+    return finishing.values(job, address, operands, implementation)
+
+
+def _complex_values(
+    job: Job[StreamLayout], implementation: str | None, address: Any, operands: Sequence[Any]
+) -> jax.Array:
+    """A complex variate is the two real ones at twice its position."""
+    k0, k1, *start, stream = address
+    address = k0, k1, *_wide.add(start, start), stream
+    implementation = implementation or ("xla" if any(x.ndim for x in operands) else None)
+    parts = finishing.variates(replace(job, layout=job.layout.doubled()), address, implementation)
+    operands = [finishing.at_rank(x, len(job.layout.shape)) for x in operands]
+    return finishing.finish(job, lax.complex(parts[..., 0], parts[..., 1]), operands)

@@ -1,0 +1,84 @@
+"""From a job and its operands to its values, and their derivatives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jgpu import _dtypes
+from jgpu._engine.dispatch import launch
+from jgpu._engine.distribution import in_working_dtype
+from jgpu._engine.job import Job, pack
+from jgpu.core._wide import Word
+
+# What a kernel can store. It would saturate a float8 where XLA does not.
+_STORABLE = {*_dtypes.FLOATS, *map(np.dtype, ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"])}
+
+
+def values(
+    job: Job[Any], address: Sequence[Word], operands: Sequence[Any], implementation: str | None
+) -> jax.Array:
+    """The job's elements, for operands that broadcast to its shape."""
+    operands = [at_rank(x, len(job.layout.shape)) for x in operands]
+    if operands and jnp.issubdtype(job.dtype, jnp.inexact):
+        return _differentiable(job, implementation, address, operands)
+    return _values(job, implementation, address, lax.stop_gradient(operands))
+
+
+def is_one_launch(job: Job[Any], operands: Sequence[Any]) -> bool:
+    """Whether the launch also finishes the variates. Otherwise plain JAX operations do."""
+    return job.dtype in _STORABLE and not any(x.ndim for x in operands)
+
+
+def variates(job: Job[Any], address: Sequence[Word], implementation: str | None) -> jax.Array:
+    return launch(pack(address), job.unfinished(), implementation)
+
+
+def finish(job: Job[Any], variates: jax.Array, operands: Sequence[Any]) -> jax.Array:
+    """The values for an array of variates, in plain JAX operations."""
+    result = job.finish(variates, _coefficients(job, operands)).astype(job.dtype)
+    # Some compilers skip a rounding whose result the program widens again.
+    return lax.optimization_barrier(result) if job.portable and job.dtype.itemsize == 1 else result
+
+
+def at_rank(operand: jax.Array, rank: int) -> jax.Array:
+    """A scalar as it is, and an array with leading axes added, for strict rank promotion."""
+    return lax.expand_dims(operand, range(rank - operand.ndim if operand.ndim else 0))
+
+
+def _coefficients(job: Job[Any], operands: Sequence[Any]) -> Sequence[jax.Array]:
+    return job.distribution.coefficients(job.dtype, *operands) if operands else ()
+
+
+def _values(
+    job: Job[Any], implementation: str | None, address: Sequence[Word], operands: Sequence[Any]
+) -> jax.Array:
+    if not is_one_launch(job, operands):
+        return finish(job, variates(job, address, implementation), operands)
+    coefficients = _coefficients(job, operands)
+    job = replace(job, packed=tuple(value.dtype for value in coefficients))
+    return launch(pack(address, coefficients), job, implementation)
+
+
+_differentiable = jax.custom_jvp(_values, nondiff_argnums=(0, 1))
+
+
+@_differentiable.defjvp
+def _redraw(
+    job: Job[Any], implementation: str | None, primals: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    """The tangent with the variates held fixed. They are launched again, and so never stored."""
+    address, operands = primals
+    fixed = variates(job, address, implementation)
+
+    def formula(*operands: jax.Array) -> jax.Array:
+        if job.distribution.formula is None:
+            return job.finish(fixed, _coefficients(job, operands))
+        return job.distribution.formula(fixed, *in_working_dtype(job.dtype, *operands))
+
+    tangent = jax.jvp(formula, operands, tangents[1])[1]
+    return _differentiable(job, implementation, *primals), tangent.astype(job.dtype)

@@ -1,0 +1,143 @@
+"""jgpu's stream in plain XLA, for any device. This is the reference.
+
+Every form here computes the same elementwise function of position. They differ in how they let the
+compiler see that four neighbours share a Philox block, which is worth a factor of two or three.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jgpu._checks import Shape
+from jgpu._engine import counter
+from jgpu._engine.counter import Address
+from jgpu._engine.distribution import Words
+from jgpu._engine.job import Job, Target
+from jgpu._engine.positions import Positions
+from jgpu.core import _wide
+
+# Smaller jobs are best left as one fusion.
+_LARGE = {"cpu": 2**8, "cuda": 2**20}
+# In a shorter row, a tail that is computed apart costs more than it saves.
+_LONG_ROW = 32
+
+
+def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
+    """The job for each of the states `uint32[*batch, words]`."""
+    layout, whole = job.layout, target.partitions == 1
+    # The partitioner splits an iota along its own axis, but not through a reshape.
+    outer = layout.outer_axes if whole else max(len(layout.shape) - 1, 0)
+    length = math.prod(layout.shape[outer:])
+    shape = (*state.shape[:-1], *layout.shape)
+    size = math.prod(shape)
+    if size == 0:
+        return jnp.zeros(shape, job.dtype)
+    rows = _Rows(job, state, outer, target)
+    large = whole and isinstance(size, int) and size >= _LARGE.get(target.platform, math.inf)
+    if large and target.platform == "cpu" and layout.whole_blocks:
+        return rows.by_blocks(length // 4).reshape(shape)
+    if large and target.platform == "cpu" and length > _LONG_ROW:
+        return rows.by_shifted_blocks(length).reshape(shape)
+    if large and target.platform == "cuda" and length % 4 and length > _LONG_ROW:
+        return rows.with_tail(length).reshape(shape)
+    return rows.columns(0, length).reshape(shape)
+
+
+class _Rows:
+    """A job as rows of consecutive positions: one for each state and each outer index."""
+
+    def __init__(self, job: Job[Positions], state: jax.Array, outer: int, target: Target) -> None:
+        self.job, self.state, self.target = job, state, target
+        self.shape = (*state.shape[:-1], *job.layout.shape[:outer])
+        self.aligned = job.layout.starts_on_blocks(outer)
+
+    def columns(self, first: int, count: int) -> jax.Array:
+        """So many columns of every row, from a `first` that is a multiple of 4.
+
+        A GPU thread computes four neighbours, provided that `count` is a multiple of 4.
+        """
+        address, coefficients, (column,) = self._grid((count,))
+        column += first
+        block = (address.start >> 2) + (column >> 2)
+        if self.aligned:
+            return self._element(self._block(address, block), column, coefficients)
+        position = address.start + column
+        if self.target.platform != "cuda":
+            return self._element(self._block(address, position >> 2), position, coefficients)
+        # The four neighbours lie in two blocks, wherever the row starts.
+        later = (address.start & 3) + (column & 3) > 3
+        pairs = zip(self._block(address, block + 1), self._block(address, block), strict=True)
+        return self._element([jnp.where(later, *pair) for pair in pairs], position, coefficients)
+
+    def with_tail(self, length: int) -> jax.Array:
+        """A multiple of four columns and then the rest, both written in place."""
+        body = length - length % 4
+        out = lax.empty((*self.shape, length), self.job.dtype)
+        out = lax.dynamic_update_slice_in_dim(out, self.columns(0, body), 0, -1)
+        return lax.dynamic_update_slice_in_dim(out, self.columns(body, length % 4), body, -1)
+
+    def by_blocks(self, count: int) -> jax.Array:
+        """So many whole blocks, from the one in which a row starts. A CPU unrolls the lanes."""
+        inner = (count, 4)
+
+        def blocks() -> jax.Array:
+            address, coefficients, (block, lane) = self._grid(inner)
+            words = self._block(address, (address.start >> 2) + block)
+            return self._element(words, lane, coefficients)
+
+        # A reshape that is fused with the blocks flattens the lanes again. Before JAX 0.11 a
+        # barrier does not keep it out, but a conditional does.
+        always = _hidden_zero(self.state.ravel()[0].astype(np.uint64)) == 0
+        values = lax.cond(always, blocks, lambda: jnp.zeros((*self.shape, *inner), self.job.dtype))
+        return values.reshape(*self.shape, 4 * count)
+
+    def by_shifted_blocks(self, length: int) -> jax.Array:
+        """Whole blocks, moved to where each row starts in its first, and then the last columns."""
+        values, body = self.by_blocks(length // 4), length // 4 * 4 - 4
+        phase = (self._grid((body,))[0].start & 3).astype(np.int32)
+        shifted = lax.select_n(phase, *(values[..., i : i + body] for i in range(4)))
+        return jnp.concatenate([shifted, self.columns(body, length - body)], axis=-1)
+
+    def _element(
+        self, block: Sequence[jax.Array], lane: jax.Array, coefficients: Sequence[jax.Array]
+    ) -> jax.Array:
+        job = self.job
+        value = job.finish(job.variate(Words(block, lane)), coefficients)
+        if job.portable and job.dtype.itemsize == 2:
+            # Some compilers skip a rounding whose result the program widens again.
+            value = lax.reduce_precision(value, 8, jnp.finfo(job.dtype).nmant)
+        return value.astype(job.dtype)
+
+    def _block(self, address: Address, number: jax.Array) -> Sequence[jax.Array]:
+        multiply = _wide.cpu_product if self.target.platform == "cpu" else _wide.product
+        return address.block(number, self.job.wide, multiply)
+
+    def _grid(self, inner: Shape) -> tuple[Address, list[jax.Array], list[jax.Array]]:
+        """Each row's address and coefficients, and an index along each `inner` axis, at full shape.
+
+        XLA computes anything that is constant along an axis in a launch of its own and reads it
+        back, which hides an index's low bits. Adding a zero that depends on every axis stops it.
+        """
+        shape = (*self.shape, *inner)
+        batch_axes = self.state.ndim - 1
+        indices = [lax.broadcasted_iota(np.uint64, shape, axis) for axis in range(len(shape))]
+        zero = _hidden_zero(sum(indices[1:], indices[0]))
+        indices = [index + zero for index in indices]
+
+        def word(i: int) -> jax.Array:
+            spread = lax.broadcast_in_dim(self.state[..., i], shape, range(batch_axes))
+            return spread + zero.astype(np.uint32)
+
+        address, coefficients = Address.read(word), self.job.unpack(word, counter.WORDS, shape)
+        outer = indices[batch_axes : len(self.shape)]
+        start = address.start + counter.distance(outer, self.job.layout.strides)
+        return address._replace(start=start), coefficients, indices[len(self.shape) :]
+
+
+def _hidden_zero(value: jax.Array) -> jax.Array:
+    """A uint64 zero that XLA takes to depend on `value`. The code generator folds it away."""
+    return (value << 32) << 32

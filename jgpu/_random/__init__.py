@@ -1,1 +1,0 @@
-"""The public draws: argument checks, parameters, gradients, pytrees and sharding."""

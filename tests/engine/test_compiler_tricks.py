@@ -1,0 +1,152 @@
+"""Forms that change no value on a CPU, but that the speed or a GPU's correctness rests on.
+
+XLA simplifies a program alike for every device, so the CPU's compiler stands in for the GPU's.
+"""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jgpu
+from jgpu._distributions.bits import BITS
+from jgpu._distributions.normal import NORMAL
+from jgpu._engine.job import Job, Target
+from jgpu._engine.stream import StreamLayout
+from jgpu.compat.torch._cuda import CudaLayout
+from jgpu.compat.torch._uniform import UNIFORM
+from tests import kernels
+
+CPU, CUDA = Target("cpu"), Target("cuda")
+F32, U32 = np.dtype(np.float32), np.dtype(np.uint32)
+pytestmark = pytest.mark.usefixtures("with_x64")
+
+
+def vector(length, distribution=BITS, dtype=U32, **hints):
+    return Job(StreamLayout((length,), (1,), **hints), distribution, dtype)
+
+
+def state(*batch, words=5):
+    there = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    return jax.ShapeDtypeStruct((*batch, words), U32, sharding=there)
+
+
+def lowered(job, target, *batch, words=5):
+    form = functools.partial(job.layout.xla, job, target=target)
+    return jax.jit(form).lower(state(*batch, words=words))
+
+
+def mosaic(job):
+    return kernels.mosaic_text(functools.partial(job.layout.kernel, job), state())
+
+
+def test_nothing_of_philox_is_computed_apart_for_a_whole_row():
+    text = lowered(vector(64, aligned=True), CUDA, 8).compile().as_text()
+    sizes = re.findall(r"= u(?:32|64)\[([\d,]*)\]\S* (?:multiply|xor)\(", text)
+    assert len(sizes) > 40
+    assert set(sizes) == {"8,64"}
+
+
+def test_a_cpu_keeps_its_lanes_behind_a_conditional():
+    text = lowered(vector(1024, aligned=True), CPU).compile().as_text()
+    assert " conditional(" in text
+    assert set(re.findall(r"= u32\[([\d,]*)\]\S* xor\(", text)) == {"256,4"}
+
+
+@pytest.mark.parametrize(
+    ("job", "target", "wide", "narrow"),
+    [
+        (vector(64, aligned=True), CUDA, 20, 0),
+        (vector(64), CUDA, 40, 0),  # Two blocks, which a thread's four elements share.
+        (vector(64), CPU, 20, 20),  # The low words apart.
+    ],
+)
+def test_each_form_has_as_many_multiplications_as_it_should(job, target, wide, narrow):
+    text = lowered(job, target).as_text()
+    found = [len(re.findall(rf"stablehlo.multiply.*ui{n}>", text)) for n in (64, 32)]
+    assert found == [wide, narrow]
+
+
+def test_a_large_odd_row_is_whole_blocks_and_a_tail():
+    gpu, cpu = (lowered(vector(2**20 + 3), target).as_text() for target in (CUDA, CPU))
+    assert gpu.count("dynamic_update_slice") == 2
+    assert f"tensor<{2**20}xui32>" in gpu
+    assert f"tensor<{2**18}x4xui32>" in cpu
+
+
+def test_a_portable_draw_s_rounding_cannot_be_skipped():
+    def text(dtype, portable):
+        return jax.jit(lambda k: jgpu.normal(k, 8, dtype, portable=portable)).lower(key).as_text()
+
+    key = jgpu.key(0)
+    for dtype, guard in ("bfloat16", "reduce_precision"), ("float8_e5m2", "optimization_barrier"):
+        assert guard in text(dtype, True)
+        assert guard not in text(dtype, False)
+
+
+def test_each_leaf_of_a_fill_has_inputs_of_its_own():
+    text = jax.jit(jgpu.fill_normal).lower(jgpu.key(0), [jnp.zeros(3)] * 3).as_text()
+    assert text.count("optimization_barrier") == 3
+
+
+def test_a_peer_s_xla_form_selects_its_lanes_and_widens_its_multiply_add():
+    job = Job(CudaLayout(4096, 1, 256), UNIFORM, F32, packed=(F32,) * 3)
+    text = lowered(job, CPU, 2, words=7).as_text()
+    assert "optimization_barrier" in text
+    assert "concatenate" not in text
+    assert re.search(r"stablehlo.multiply.*x4096xf64>", text)
+
+
+def test_a_word_that_a_kernel_casts_to_int32_is_signed():
+    kernels.require_mosaic()
+    from jgpu._engine import mosaic
+
+    def body(_, words_ref, out_ref):
+        out_ref[...] = lax.bitcast_convert_type(words_ref[...], np.int32).astype(F32)
+
+    job = vector(512, NORMAL, F32)
+    text = kernels.mosaic_text(lambda x: mosaic.launch(job, body, [x], [1], 512), state(words=512))
+    assert "sitofp" in text
+    assert "uitofp" not in text
+
+
+def test_the_hardware_s_functions_serve_float32_alone():
+    single, double = (mosaic(vector(512, NORMAL, np.dtype(t), aligned=True)) for t in ("f4", "f8"))
+    for opcode in "sin", "cos", "lg2", "sqrt":
+        assert f"{opcode}.approx" in single
+    assert ".approx" not in double
+
+
+def test_whole_blocks_go_from_registers_to_memory_four_at_a_time():
+    direct, staged = (mosaic(vector(2**20, aligned=aligned)) for aligned in (True, False))
+    stores = re.findall(r'vector.store".*\((vector<\w+>)', direct)
+    assert stores == ["vector<4xi32>"] * 8
+    assert "bar.sync" not in direct
+    assert "bar.sync" in staged
+
+
+def test_the_kernel_has_its_lanes_on_an_axis_and_one_high_word_where_it_may():
+    kernels.require_mosaic()
+
+    def joins(may_carry):
+        job = vector(2**20, aligned=True, may_carry=may_carry)
+        text = str(jax.make_jaxpr(functools.partial(job.layout.kernel, job))(state()))
+        assert re.findall(r":u32\[([\d,]+)\] = iota", text) == ["1024,4"] * 2
+        return len(re.findall(r":u64\[1024,4\] = or ", text))
+
+    assert (joins(True), joins(False)) == (0, 1)
+
+
+def test_the_kernel_finds_its_place_in_64_bits():
+    assert f"{2**33 - 4096} : i64" in mosaic(vector(2**33, aligned=True))
+
+
+def test_a_barrier_keeps_xla_from_fusing_with_the_kernel():
+    kernels.require_mosaic()
+    job = vector(512)
+    traced = jax.jit(functools.partial(job.layout.kernel, job)).trace(state())
+    assert "optimization_barrier" in traced.lower(lowering_platforms=("cuda",)).as_text()

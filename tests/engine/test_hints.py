@@ -1,0 +1,88 @@
+"""What is known of an offset before the program runs selects a faster form, never other values."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jgpu
+from jgpu._engine import offsets
+from tests import model
+
+# Positions at which a word of the position, or of the counter, carries. The second is where that
+# of a complex draw's counter does.
+CARRIES = [2**32, 2**33, 2**34, 5 * 2**34]
+
+
+@st.composite
+def placed_draws(draw):
+    """An offset as a caller would make it, a shape, and the true position of every element."""
+    shape = tuple(draw(st.lists(st.sampled_from([1, 2, 3, 4, 8]), min_size=1, max_size=3)))
+    margins = [draw(st.sampled_from([0, 1, 2, 4, 6, 1016])) for _ in shape[1:]]
+    whole = (2**40, *(size + margin for size, margin in zip(shape[1:], margins, strict=True)))
+    row = draw(st.sampled_from(CARRIES)) // math.prod(whole[1:]) + draw(st.integers(-9, 1))
+    index = [row, *(draw(st.integers(0, margin)) for margin in margins)]
+    strides = [math.prod(whole[axis + 1 :]) for axis in range(len(whole))]
+    first = sum(i * stride for i, stride in zip(index, strides, strict=True))
+    # Of a JAX integer, jgpu may assume as little as of a traced one.
+    mixed = [jnp.uint32(i) if i < 2**32 and draw(st.booleans()) else i for i in index]
+    kind = draw(st.sampled_from(["tile", "position", "integer"]))
+    if kind == "tile":
+        steps = zip(np.indices(shape), strides, strict=True)
+        return jgpu.tile(mixed, whole), shape, first + sum(i * stride for i, stride in steps)
+    offset = first if kind == "integer" else jgpu.position(mixed, whole)
+    for addend in draw(st.lists(st.integers(-5, 5), max_size=2)):
+        first += addend
+        offset += jnp.int32(addend) if kind == "position" and draw(st.booleans()) else addend
+    return offset, shape, model.positions(shape, first).astype(np.int64)
+
+
+@settings(max_examples=600, derandomize=True, database=None, deadline=None)
+@given(placed_draws())
+def test_whatever_a_layout_claims_of_its_positions_is_true(placed):
+    offset, shape, positions = placed
+    _, layout = offsets.place(offset, shape, "test")
+    pairs = np.stack([2 * positions, 2 * positions + 1], axis=-1)
+    for claims, p in (layout, positions), (layout.doubled(), pairs):
+        steps = zip(np.indices(claims.shape), claims.strides, strict=True)
+        np.testing.assert_array_equal(p.flat[0] + sum(i * stride for i, stride in steps), p)
+        rows = p.reshape(-1, claims.row_length)
+        assert (np.diff(rows) == 1).all()
+        assert not claims.aligned or p.flat[0] % 4 == 0
+        assert not claims.whole_blocks or (rows[:, [0, -1]] % 4 == [0, 3]).all()
+        assert claims.may_carry or len(np.unique(p >> 34)) == 1
+        for axes in range(len(claims.shape)):
+            starts = p.reshape(*p.shape[:axes], -1)[..., 0]
+            assert not claims.starts_on_blocks(axes) or not (starts % 4).any()
+
+
+def test_what_can_be_known_is_claimed():
+    def hints(offset, shape=(2, 8)):
+        _, layout = offsets.place(offset, shape, "test")
+        return layout.whole_blocks, layout.may_carry
+
+    assert hints(2**34 - 16) == hints(jgpu.tile((1, 4), (9, 12))) == (True, False)
+    assert hints(2**34 - 12) == hints(jgpu.position((jnp.int32(1), 3), (9, 12)) + 1) == (True, True)
+
+
+@pytest.mark.parametrize("trial", range(10))
+def test_a_draw_with_hints_equals_the_same_draw_with_none(trial, implementation):
+    rng = np.random.default_rng(trial)
+    dtype = "complex64" if trial % 5 == 0 else "float32"
+    carry = 2**33 if dtype == "complex64" else (2**34, 2**32, 2**34, 2**34)[trial % 4]
+    shape, whole = (3, 512 + 2 * int(rng.integers(3))), (2**40, 1024 + 2 * int(rng.integers(3)))
+    # The carry falls within a tile's last row, or within a flat draw.
+    row, column = divmod(carry - 4 * int(rng.integers(1, 64)) - trial // 8, whole[1])
+    column = min(column, whole[1] - shape[1])
+    offset = (
+        jgpu.tile((row - 2, column), whole) if trial % 2 else jgpu.position((row, column), whole)
+    )
+    key = jgpu.key(trial)
+    hinted = jgpu.normal(key, shape, dtype, offset=offset, implementation=implementation)
+    # Passing through `jit` leaves an offset nothing but its words.
+    plain = jax.jit(lambda offset: jgpu.normal(key, shape, dtype, offset=offset))(offset)
+    np.testing.assert_allclose(hinted, plain, rtol=0, atol=2e-5)
