@@ -1,7 +1,7 @@
 """Report the device, check known answers, run a small pipeline, and time a draw."""
 
 import functools
-import shutil
+import re
 import subprocess
 import timeit
 from collections.abc import Callable
@@ -81,14 +81,26 @@ def _seconds(normal: Callable[..., jax.Array], key: jax.Array, size: int) -> flo
 
 
 def _advise_on_unused_gpu() -> None:
-    if not shutil.which("nvidia-smi"):
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    try:
+        found = subprocess.run(query, capture_output=True, text=True, check=False)
+    except OSError:
         return
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    found = subprocess.run(query, capture_output=True, text=True, check=False)
-    if found.returncode == 0 and found.stdout.strip():
-        name, driver = found.stdout.splitlines()[0].rsplit(", ", 1)
-        extra = "cuda13" if int(driver.split(".")[0]) >= 580 else "cuda12"
+    # The Makefile's rule. An unreadable capability gets CUDA 12, which suits the most GPUs.
+    rows = re.findall(r"^(.+), (\d+)\.[\d.]+, (\d+\.\d+)?", found.stdout, re.MULTILINE)
+    extras = {
+        name: "cuda13" if int(driver) >= 580 and float(capability or 0) >= 7.5 else "cuda12"
+        for name, driver, capability in rows
+        if int(driver) >= 525 and float(capability or 5.2) >= 5.2
+    }
+    if extras:
         print(
-            f"note       JAX is not using this machine's {name}. In jgpu's checkout, run\n"
-            f'           pip install ".[{extra}]", and leave JAX_PLATFORMS unset'
+            f"note       JAX is not using this machine's {' or '.join(extras)}. "
+            "In jgpu's checkout, run\n"
+            f'           pip install ".[{min(extras.values())}]", and leave JAX_PLATFORMS unset'
+        )
+    elif answer := " ".join((found.stdout + found.stderr).split()):
+        print(
+            "note       JAX needs a working driver, 525 or newer, and compute capability 5.2.\n"
+            f"           nvidia-smi says: {answer}"
         )
