@@ -36,8 +36,9 @@ def isclose(
 
     Args:
         a: An array or a pytree of arrays, of numbers or bools: JAX, NumPy, torch or Python lists.
-        b: The reference, of the same structure and shapes. Mappings match by key, and other
-            containers by position. A scalar stands for any shape, or for the whole of a pytree.
+        b: The reference, of the same structure and shapes. Mappings match by key, fields by
+            name, and other containers by position. A scalar stands for any shape, or for the whole
+            of a pytree.
         rtol: The tolerance relative to `|b|`: a finite scalar, 0 or more.
         atol: The absolute tolerance, likewise.
         equal_nan: Whether NaN is close to NaN.

@@ -68,16 +68,36 @@ class Pairing:
             fault = f"nothing matches {', '.join(alone[:10])}{more}. Give both the same keys."
         elif is_sequence(a) and is_sequence(b):
             if len(a) == len(b):
-                return list(b)
+                alike = type(a) is type(b) or (hasattr(a, "_fields") and hasattr(b, "_fields"))
+                return self._by_name(path, keys, b) if alike else list(b)
             fault = f"{first} has {len(a)} items, but {second} has {len(b)}. Give both as many."
         elif _top_level(a)[1] == _top_level(b)[1] and not (_is_leaf(a) or _is_leaf(b)):
-            return _open(b)[1]
+            # JAX finds two dataclasses equal in structure whatever their fields are called.
+            return self._by_name(path, keys, b)
         else:
             fault = (
                 f"{first} is {_describe(a)}, but {second} is {_describe(b)}. "
                 "Give both the same structure."
             )
         raise StructureError(f"jgpu.{self.function}: {fault}")
+
+    def _by_name(self, path: str, keys: list[Any], b: Any) -> list[Any]:
+        """The children of `b`: by name if it has the same names, else by position."""
+        others, children, _ = _open(b)
+        if others == keys:
+            return children
+        if set(others) == set(keys):
+            return [children[others.index(key)] for key in keys]
+        if all(key == keys[i] for i, key in enumerate(others) if key in keys):
+            return children
+        first, second = (
+            f"{name}{path} has the fields ({', '.join(str(key).lstrip('.') for key in each)})"
+            for name, each in zip(self.names, (keys, others), strict=True)
+        )
+        raise StructureError(
+            f"jgpu.{self.function}: {first}, but {second}. "
+            "Give both the same fields, or pass plain tuples to match by position."
+        )
 
     def _pair(self, path: str, a: Any, b: Any) -> Pair:
         first, second = (name + path for name in self.names)

@@ -29,6 +29,44 @@ def test_mappings_match_by_key(mapping):
     assert not jgpu.allclose(mapping({"v": X, "u": -X}), a)
 
 
+def named_tuple(fields):
+    return collections.namedtuple("Node", fields)
+
+
+def dataclass(fields):
+    return jax.tree_util.register_dataclass(dataclasses.make_dataclass("Node", fields.split()))
+
+
+@pytest.mark.parametrize("node", [named_tuple, dataclass])
+def test_fields_match_by_name(node, maybe_jit):
+    first, second = node("x y z"), node("z x y")
+    a = first(x=1, y=2, z=3)
+    assert maybe_jit(jgpu.allclose)(a, second(x=1, y=2, z=3))
+    assert not maybe_jit(jgpu.allclose)(a, second(1, 2, 3))
+    got = jgpu.isclose(a, second(x=1, y=0, z=3))
+    assert (type(got), got.x, got.y, got.z) == (first, True, False, True)
+
+
+@pytest.mark.parametrize("node", [named_tuple, dataclass])
+def test_other_names_match_by_position_unless_a_shared_one_has_moved(node):
+    a = node("x y")(1, 2)
+    assert jgpu.allclose(a, node("u v")(1, 2))
+    assert jgpu.allclose(a, node("x v")(1, 2))
+    with pytest.raises(ValueError, match=r"a\[0\] has the fields \(x, y\), but b.* \(y, z\)"):
+        jgpu.allclose([a], [node("y z")(1, 2)])
+
+
+def test_a_registered_sequence_is_opened_alike_on_both_sides():
+    class Stack(collections.UserList):
+        pass
+
+    jax.tree_util.register_pytree_node(
+        Stack, lambda s: (s.data[::-1], None), lambda _, items: Stack(items[::-1])
+    )
+    assert jgpu.allclose(Stack([X, -X]), Stack([X, -X]))
+    assert not jgpu.allclose(Stack([X, -X]), Stack([-X, X]))
+
+
 def test_keys_need_no_order():
     assert list(jgpu.compare({1: X, "1": X}, {"1": X, 1: X}).leaves) == ["[1]", "['1']"]
 
