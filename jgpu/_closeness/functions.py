@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jgpu._closeness.operands import Operand, on_common_devices
+from jgpu._closeness.operands import Operand
 from jgpu._closeness.pairing import Pair, Pairing
+from jgpu._closeness.placement import on_common_devices, on_common_mesh, scalars_may_move
 from jgpu._closeness.report import LeafReport, Report, as_text
 from jgpu._closeness.rule import Rule, as_stored
 from jgpu._closeness.survey import survey
@@ -86,7 +87,10 @@ def allclose(
     limits = _tolerances("allclose", rtol, atol)
     pairs = Pairing("allclose", bool(broadcast)).pairs(a, b)
     verdicts = [_run(_allclose, pair, *limits, equal_nan) for pair in pairs]
-    return verdicts[0] if len(verdicts) == 1 else _every(on_common_devices(verdicts))
+    if len(verdicts) == 1:
+        return verdicts[0]
+    with jax.transfer_guard("allow"):  # Only one bool for each leaf can move.
+        return _every(on_common_devices(verdicts))
 
 
 def compare(
@@ -166,7 +170,7 @@ def assert_close(
                 "Under jit or vmap, return jgpu.compare(actual, expected) and assert that outside."
             )
         leaves.append((pair.path, leaf))
-        if not leaf.ok:
+        if not jax.device_get(leaf.ok):
             failed.add(f"rtol={float(r):g}, atol={float(a):g}")
     if failed:
         table = as_text(jax.device_get(summarize(leaves)), names)
@@ -185,7 +189,7 @@ def _run(
     """Calls a jitted core on one pair, with 64-bit types on, so that nothing is narrowed."""
     a, b = map(_compact, on_common_devices((pair.a, pair.b)))
     # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
-    with jax.enable_x64(True), jax.disable_jit(False):
+    with jax.enable_x64(True), jax.disable_jit(False), scalars_may_move(a, b):
         return core(Rule.choose(a.dtype, b.dtype, rtol, atol, equal_nan), a, b)
 
 
@@ -202,11 +206,11 @@ def _compact(x: Operand) -> Operand:
 def _aligned(a: jax.Array, b: jax.Array) -> list[jax.Array]:
     """Both arrays in one shape, and in one sharding on explicit mesh axes."""
     shape = jnp.broadcast_shapes(a.shape, b.shape)
-    arrays = [jnp.broadcast_to(as_stored(x), shape) for x in (a, b)]
+    arrays = [jnp.broadcast_to(as_stored(on_common_mesh(x)), shape) for x in (a, b)]
     shardings = [jax.typeof(x).sharding for x in arrays]
     if sharding := next((each for each in shardings if any(each.spec)), None):
         return [jax.sharding.reshard(x, sharding) for x in arrays]
-    return arrays
+    return on_common_mesh(arrays)
 
 
 @jax.jit
@@ -226,4 +230,4 @@ def _survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
 
 @jax.jit
 def _every(verdicts: list[jax.Array]) -> jax.Array:
-    return functools.reduce(jnp.logical_and, verdicts, jnp.array(True))
+    return functools.reduce(jnp.logical_and, on_common_mesh(verdicts), jnp.array(True))

@@ -3,14 +3,13 @@
 import reprlib
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 Operand = jax.Array | np.ndarray
-T = TypeVar("T")
 
 
 def as_operand(function: str, name: str, value: Any) -> Operand:
@@ -19,20 +18,6 @@ def as_operand(function: str, name: str, value: Any) -> Operand:
         return _convert(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"jgpu.{function}: {name} is {reprlib.repr(value)}. {error}") from None
-
-
-def on_common_devices(tree: T) -> T:
-    """`tree`, fit for one computation: arrays pinned apart from the rest pass through the host."""
-
-    def pinned(x: Any) -> set[Any]:
-        concrete = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
-        return x.devices() if concrete and x.committed else set()
-
-    places = [devices for x in jax.tree.leaves(tree) if (devices := pinned(x))]
-    if all(devices == places[0] for devices in places):
-        return tree
-    home = max(places, key=len)
-    return jax.tree.map(lambda x: x if pinned(x) in (home, set()) else np.asarray(x), tree)
 
 
 def is_sequence(value: Any) -> bool:
