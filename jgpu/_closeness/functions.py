@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jgpu._closeness.operands import Operand
+from jgpu._closeness.operands import Operand, computable
 from jgpu._closeness.pairing import Pair, Pairing
 from jgpu._closeness.placement import on_common_devices, on_common_mesh, scalars_may_move
 from jgpu._closeness.report import LeafReport, Report, as_text
@@ -194,13 +194,15 @@ def _run(
 
 
 def _compact(x: Operand) -> Operand:
-    """A host scalar in a narrow dtype that holds it, so that `allclose(x, 0)` needs no float64."""
-    if isinstance(x, np.ndarray) and x.ndim == 0:
+    """A host value in a dtype that holds it and suits XLA: `allclose(x, 0)` needs no float64."""
+    if not isinstance(x, np.ndarray):
+        return x
+    if x.ndim == 0:
         if x.dtype == np.int64 and abs(int(x)) < 2**15:
             return x.astype(np.int16)
         if x.dtype == np.float64 and abs(x) < 2**127 and float(x) == float(np.float32(x)):
             return x.astype(np.float32)
-    return x
+    return x.astype(computable(x.dtype), copy=False)
 
 
 def _aligned(a: jax.Array, b: jax.Array) -> list[jax.Array]:

@@ -9,7 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jgpu._closeness.floats import widen_float
+from jgpu._closeness.placement import on_common_devices, scalars_may_move
+
 Operand = jax.Array | np.ndarray
+
+# The types of ml_dtypes that XLA cannot compute with, each with a type that holds its values.
+_STAND_INS = {
+    "int1": np.int8,
+    "uint1": np.uint8,
+    "float6_e2m3fn": np.float32,
+    "float6_e3m2fn": np.float32,
+    "float8_e5m3fnu": np.float32,
+    "complex32": np.complex64,
+    "bcomplex32": np.complex64,
+}
 
 
 def as_operand(function: str, name: str, value: Any) -> Operand:
@@ -20,6 +34,12 @@ def as_operand(function: str, name: str, value: Any) -> Operand:
         raise TypeError(f"jgpu.{function}: {name} is {reprlib.repr(value)}. {error}") from None
 
 
+def computable(dtype: np.dtype) -> np.dtype:
+    """`dtype`, or a wider one if XLA cannot compute with it."""
+    wider = _STAND_INS.get(dtype.type.__name__)
+    return dtype if wider is None else np.dtype(wider)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
@@ -28,7 +48,7 @@ def nested_shape(value: Any, *, jax_scalars: bool = False) -> tuple[int, ...] | 
     """The shape of a number or a rectangular nest of numbers, or None for anything else."""
     if isinstance(value, int | float | complex | np.generic):
         return ()
-    if jax_scalars and isinstance(value, jax.Array) and value.ndim == 0:
+    if jax_scalars and isinstance(value, Operand) and value.ndim == 0:
         return ()
     if not is_sequence(value) or hasattr(value, "_fields"):
         return None
@@ -51,24 +71,27 @@ def _convert(value: Any) -> Operand:
         return _stack(value)
 
     array = _from_numbers(value) if nested_shape(value) is not None else np.asarray(value)
-    if array.dtype.kind == "m" or not (
-        array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number)
-    ):
+    dtype = computable(array.dtype)
+    if dtype.kind == "m" or not (dtype == bool or jnp.issubdtype(dtype, jnp.number)):
         raise TypeError("Pass numbers or bools: an array, a list, or a pytree of them.")
-    if array.dtype.char in "gG":
-        wanted = "float64" if array.dtype.char == "g" else "complex128"
+    if dtype.type in (np.longdouble, np.clongdouble):
+        wanted = "float64" if dtype.kind == "f" else "complex128"
         raise TypeError(f"JAX has no long double. Round it with x.astype(np.{wanted}).")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _from_numbers(numbers: Any) -> np.ndarray:
-    """Like `np.asarray`, which rounds a large integer that stands beside a float."""
+    """Like `np.asarray`, which rounds an integer that the floats beside it are too narrow for."""
     array = np.asarray(numbers)
-    if array.dtype.char not in "dDO" or (array.dtype != object and not (abs(array) >= 2**53).any()):
+    large = array.dtype in (np.float64, np.complex128) and (abs(array) >= 2**53).any()
+    narrow = array.ndim and array.dtype.type.__module__ == "ml_dtypes"
+    if not (large or narrow or array.dtype == object):
         return array
     items = np.asarray(numbers, object).ravel()
+    if narrow and all(isinstance(x, array.dtype.type) for x in items):
+        return array
     exact = [x.item() if isinstance(x, np.generic) else x for x in items]
-    for dtype in (np.uint64, np.float64) if array.dtype.char != "D" else (np.complex128,):
+    for dtype in (np.uint64, np.float64) if array.dtype.kind != "c" else (np.complex128,):
         if dtype is np.uint64 and not all(isinstance(x, int) and 0 <= x < 2**64 for x in exact):
             continue
         try:
@@ -81,12 +104,39 @@ def _from_numbers(numbers: Any) -> np.ndarray:
 
 
 def _stack(scalars: Sequence[Any]) -> jax.Array:
-    """A list of numbers, after a caller's `jit` has made each number an array."""
-    leaves = jax.tree.leaves(scalars)
-    dtypes = {getattr(leaf, "dtype", None) for leaf in leaves}
-    if len(dtypes) > 1:
-        raise TypeError("Its elements differ in dtype. Make it an array with jnp.asarray.")
-    return jnp.asarray(scalars)
+    """A list that holds 0-d arrays, as it does after a caller's `jit` has made each number one."""
+
+    def nest(item: Any) -> Any:
+        if is_sequence(item):
+            return [nest(each) for each in item]
+        x = _convert(item)
+        return x.astype(computable(x.dtype)) if isinstance(x, np.ndarray) else x
+
+    leaves, structure = jax.tree.flatten(on_common_devices(nest(scalars)))
+    with jax.enable_x64(True), scalars_may_move():
+        if len({x.dtype for x in leaves}) > 1:
+            leaves = _in_one_dtype(leaves)
+        return jnp.asarray(structure.unflatten(leaves), leaves[0].dtype)
+
+
+@jax.jit
+def _in_one_dtype(scalars: list[jax.Array]) -> list[Any]:
+    """Scalars in 64 bits. An integer that would be rounded becomes NaN, so that it cannot pass."""
+
+    def real(x: jax.Array) -> jax.Array:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return widen_float(x, np.dtype(np.float64))
+        wide = x.astype(np.float64)
+        if x.dtype.itemsize < 8:
+            return wide
+        exact = (wide.astype(x.dtype) == x) & (wide < float(np.iinfo(x.dtype).max))
+        return jnp.where(exact, wide, np.nan)
+
+    if all(jnp.isdtype(x.dtype, ("bool", "integral")) and x.dtype != np.uint64 for x in scalars):
+        return [x.astype(np.int64) for x in scalars]
+    if any(x.dtype.kind == "c" for x in scalars):
+        return [jax.lax.complex(real(x.real), real(x.imag)) for x in scalars]
+    return [real(x) for x in scalars]
 
 
 def _from_torch(torch: Any, tensor: Any) -> np.ndarray:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jgpu._closeness.floats import bits, widen_float
 from jgpu._closeness.operands import Operand
 from jgpu._closeness.tolerances import Tolerance
 
@@ -96,7 +97,7 @@ class Rule:
 
 
 def as_stored(x: jax.Array) -> jax.Array:
-    """`x` with no gradient, and with its rounding protected where `_widen_float` cannot do that."""
+    """`x` with no gradient, and with its rounding protected where `widen_float` cannot do that."""
     x = lax.stop_gradient(x)
     return lax.optimization_barrier(x) if _is_inexact(x.dtype) and x.dtype.itemsize == 1 else x
 
@@ -131,38 +132,14 @@ def _float32_suits(tolerance: Tolerance) -> bool:
 
 def _widen(x: jax.Array, dtype: np.dtype) -> _Number:
     if x.dtype.kind == "c":
-        return _Number(_widen_float(x.real, dtype), _widen_float(x.imag, dtype))
+        return _Number(widen_float(x.real, dtype), widen_float(x.imag, dtype))
     if _is_inexact(x.dtype):
-        return _Number(_widen_float(x, dtype))
+        return _Number(widen_float(x, dtype))
     if x.dtype.itemsize < 8:
         return _Number(x.astype(dtype))
     low = x & 0xFFFFFFFF
     real, rest = _two_sum((x - low).astype(dtype), low.astype(dtype))
     return _Number(real, rest=rest)
-
-
-def _widen_float(x: jax.Array, dtype: np.dtype) -> jax.Array:
-    """`x.astype(dtype)`, done on the bits where XLA would change the value.
-
-    A CPU converts subnormals to 0. And where `x` was itself rounded from a wider float, XLA may
-    cancel the two conversions, and compare the value from before the rounding.
-    """
-    if x.dtype == dtype or x.dtype.itemsize == 1:
-        return x.astype(dtype)
-    if x.dtype == jnp.bfloat16:
-        single = lax.bitcast_convert_type(bits(x).astype(np.uint32) << 16, np.float32)
-        return _widen_float(single, dtype)
-    info, signed = jnp.finfo(x.dtype), bits(x)
-    unsigned = signed & (2 ** (info.bits - 1) - 1)
-    magnitude = lax.bitcast_convert_type(unsigned, x.dtype).astype(dtype)
-    if x.dtype == np.float32:
-        subnormal = unsigned.astype(dtype) * 2.0**-149
-        magnitude = jnp.where(unsigned < 2**info.nmant, subnormal, magnitude)
-    return jnp.where(signed == unsigned, magnitude, -magnitude)
-
-
-def bits(x: jax.Array) -> jax.Array:
-    return lax.bitcast_convert_type(x, np.dtype(f"uint{8 * x.dtype.itemsize}"))
 
 
 def _two_sum(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jgpu._closeness.floats import bits
 from jgpu._closeness.layout import ROW, if_on_one_device, is_large, split
 from jgpu._closeness.report import LeafReport
-from jgpu._closeness.rule import Rule, bits
+from jgpu._closeness.rule import Rule
 
 
 class _Tally(NamedTuple):

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jgpu._closeness.operands import computable
+
 Tolerance = float | jax.Array
 
 # (rtol, atol), the same as torch.testing.assert_close's, so that ported tests keep their meaning.
@@ -44,7 +46,7 @@ def default_tolerances(*dtypes: np.dtype) -> tuple[float, float]:
 
 
 def _default(dtype: np.dtype) -> tuple[float, float]:
-    if not jnp.issubdtype(dtype, jnp.inexact):
+    if not jnp.issubdtype(computable(dtype), jnp.inexact):
         return 0.0, 0.0
     info = jnp.finfo(dtype)
     return _DEFAULTS.get(info.dtype.name) or (float(info.eps), float(info.smallest_subnormal))

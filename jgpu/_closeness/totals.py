@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jgpu._closeness.floats import bits
 from jgpu._closeness.placement import on_common_devices, on_common_mesh
 from jgpu._closeness.report import LeafReport, Report
-from jgpu._closeness.rule import bits
 from jgpu._closeness.survey import counter_type
 
 

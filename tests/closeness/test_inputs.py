@@ -6,6 +6,7 @@ import types
 
 import jax
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -83,6 +84,41 @@ def test_a_list_of_numbers_is_an_array(maybe_jit):
     assert maybe_jit(jgpu.allclose)(([1, 2, 3],), X[None])
     assert jgpu.isclose([1, 2], (1, 3)).tolist() == [True, False]
     assert jgpu.isclose([], []).shape == (0,)
+
+
+def test_a_list_may_mix_arrays_and_numbers(maybe_jit, x64):
+    x, isclose = jnp.asarray(X), maybe_jit(jgpu.isclose)
+    assert isclose([x[1], 3.0, 4], x[::-1] + np.float32([-1, 1, 0])).tolist() == [True, True, False]
+    assert isclose(X[None], [[1, 2.5, np.array(3)]]).tolist() == [[True, False, True]]
+    assert isclose([x[0], True, 2j], np.complex64([1, 1, 2])).tolist() == [True, True, False]
+
+
+def test_a_mixed_list_rounds_nothing():
+    def equal(numbers, array):
+        return jgpu.isclose(numbers, array, 0, 0).tolist()
+
+    assert equal([jnp.float32(0.1), 0.1], np.float64([0.1, 0.1])) == [False, True]
+    assert equal([jnp.float32(1e-40), 2**24 + 1], np.float32([0, 2**24])) == [False, False]
+    assert equal([jnp.int8(-1), 2**62 + 1], np.int64([-1, 2**62 + 1])) == [True, True]
+    large = [jnp.float32(0), 2**60, 2**60 + 1, 2**63 - 1]
+    assert equal(large, np.float64([0, 2**60, 2**60, 2**63])) == [True, True, False, False]
+    assert equal([ml_dtypes.float8_e4m3fn(1), np.int8(127)], np.int8([1, 127])) == [True, True]
+
+
+ML_DTYPES = """float8_e4m3fnuz float8_e8m0fnu float8_e5m3fnu float6_e2m3fn float6_e3m2fn
+float4_e2m1fn int1 uint1 uint2 complex32 bcomplex32"""
+
+
+@pytest.mark.parametrize("name", [name for name in ML_DTYPES.split() if hasattr(ml_dtypes, name)])
+def test_the_types_of_ml_dtypes_are_compared(name):
+    a, b = (np.array(x).astype(getattr(ml_dtypes, name)) for x in ([1, 1], [1, 4]))
+    assert jgpu.isclose(a, b).tolist() == [True, False]
+    with pytest.raises(AssertionError, match="1 of 2 elements differ"):
+        jgpu.assert_close(b, a)
+
+
+def test_a_type_that_xla_lacks_keeps_its_default_tolerances():
+    jgpu.assert_close(np.array([1.125], ml_dtypes.float6_e2m3fn), [1.1])
 
 
 def test_other_sequences_match_by_position():

@@ -31,6 +31,7 @@ TINY = f32(1e-32)
         (2**53 + 1, 2.0**53, {"rtol": 0, "atol": 0.5}, False),
         (f32(1e-40), f32(0), EXACT, False),
         (f32(1e-40), float(f32(1e-40)), EXACT, True),
+        (np.array([2.0**-127], jnp.float8_e8m0fnu), f64([2.0**-127]), EXACT, True),
         (TINY, np.nextafter(TINY, f32(1)), EXACT, False),
         (TINY, np.nextafter(TINY, f32(1)), {"rtol": 1e-9, "atol": 0}, False),
         (c64(3e38 + 1e-40j), c64(3e38), EXACT, False),
