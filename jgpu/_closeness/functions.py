@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jgpu._closeness.operands import Operand, computable
+from jgpu._closeness.operands import Operand, computable, is_key
 from jgpu._closeness.pairing import Pair, Pairing
 from jgpu._closeness.placement import on_common_devices, on_common_mesh, scalars_may_move
 from jgpu._closeness.report import LeafReport, Report, as_text
@@ -163,6 +163,8 @@ def assert_close(
     for pair in Pairing("assert_close", None, names).pairs(actual, expected):
         defaults = default_tolerances(pair.a.dtype, pair.b.dtype)
         r, a = (own if each is None else each for each, own in zip(given, defaults, strict=True))
+        if is_key(pair.a.dtype):
+            r = a = 0.0
         leaf = _run(_survey, pair, r, a, equal_nan)
         if isinstance(leaf.ok, jax.core.Tracer):
             raise TypeError(

@@ -1,6 +1,6 @@
 """Turns what a caller passes into an array, without changing any value."""
 
-import reprlib
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jgpu._checks import describe
 from jgpu._closeness.floats import widen_float
 from jgpu._closeness.placement import on_common_devices, scalars_may_move
 
@@ -31,13 +32,18 @@ def as_operand(function: str, name: str, value: Any) -> Operand:
     try:
         return _convert(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"jgpu.{function}: {name} is {reprlib.repr(value)}. {error}") from None
+        raise TypeError(f"jgpu.{function}: {name} is {describe(value)}. {error}") from None
 
 
 def computable(dtype: np.dtype) -> np.dtype:
     """`dtype`, or a wider one if XLA cannot compute with it."""
     wider = _STAND_INS.get(dtype.type.__name__)
     return dtype if wider is None else np.dtype(wider)
+
+
+@functools.cache
+def is_key(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def is_sequence(value: Any) -> bool:
@@ -60,8 +66,6 @@ def nested_shape(value: Any, *, jax_scalars: bool = False) -> tuple[int, ...] | 
 
 def _convert(value: Any) -> Operand:
     if isinstance(value, jax.Array):
-        if not isinstance(value.dtype, np.dtype):
-            raise TypeError("Compare jax.random.key_data(key) instead.")
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("Its mask would be lost. Pass x.filled(0) or x.compressed().")
@@ -72,6 +76,8 @@ def _convert(value: Any) -> Operand:
 
     array = _from_numbers(value) if nested_shape(value) is not None else np.asarray(value)
     dtype = computable(array.dtype)
+    if dtype == jax.dtypes.float0:
+        return array
     if dtype.kind == "m" or not (dtype == bool or jnp.issubdtype(dtype, jnp.number)):
         raise TypeError("Pass numbers or bools: an array, a list, or a pytree of them.")
     if dtype.type in (np.longdouble, np.clongdouble):

@@ -1,15 +1,15 @@
 """Walks two pytrees together, and pairs their arrays."""
 
-import reprlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import DictKey, SequenceKey
+from jax.tree_util import DictKey, GetAttrKey, SequenceKey
 
-from jgpu._closeness.operands import Operand, as_operand, is_sequence, nested_shape
+from jgpu._checks import describe
+from jgpu._closeness.operands import Operand, as_operand, is_key, is_sequence, nested_shape
 
 
 class StructureError(ValueError, AssertionError):
@@ -71,12 +71,14 @@ class Pairing:
                 alike = type(a) is type(b) or (hasattr(a, "_fields") and hasattr(b, "_fields"))
                 return self._by_name(path, keys, b) if alike else list(b)
             fault = f"{first} has {len(a)} items, but {second} has {len(b)}. Give both as many."
-        elif _top_level(a)[1] == _top_level(b)[1] and not (_is_leaf(a) or _is_leaf(b)):
-            # JAX finds two dataclasses equal in structure whatever their fields are called.
-            return self._by_name(path, keys, b)
         else:
-            fault = (
-                f"{first} is {_describe(a)}, but {second} is {_describe(b)}. "
+            alike = _top_level(a)[1] == _top_level(b)[1] and not (_is_leaf(a) or _is_leaf(b))
+            # JAX finds two dataclasses equal in structure whatever their fields are called.
+            static = None if alike and type(a) is type(b) else _static_fault(first, a, second, b)
+            if alike and not static:
+                return self._by_name(path, keys, b)
+            fault = static or (
+                f"{first} is {describe(a)}, but {second} is {describe(b)}. "
                 "Give both the same structure."
             )
         raise StructureError(f"jgpu.{self.function}: {fault}")
@@ -102,6 +104,11 @@ class Pairing:
     def _pair(self, path: str, a: Any, b: Any) -> Pair:
         first, second = (name + path for name in self.names)
         a, b = as_operand(self.function, first, a), as_operand(self.function, second, b)
+        if (is_key(a.dtype) or is_key(b.dtype)) and a.dtype != b.dtype:
+            raise StructureError(
+                f"jgpu.{self.function}: {first} is {describe(a)}, but {second} is {describe(b)}. "
+                "Give both keys of one implementation, or compare jax.random.key_data(key)."
+            )
         if a.shape == b.shape or b.ndim == 0:
             return Pair(path, a, b)
         try:
@@ -165,7 +172,36 @@ def _like_mapping(node: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
     return structure.unflatten([items[key.key] for (key,), _ in entries])
 
 
-def _describe(node: Any) -> str:
-    if _is_leaf(node) and hasattr(node, "shape"):
-        return f"an array of shape {tuple(node.shape)}"
-    return reprlib.repr(node)
+def _static_fields(node: Any) -> dict[str, Any]:
+    """The fields of a dataclass that are part of its structure, and not among its children."""
+    if not is_dataclass(node) or _is_leaf(node):
+        return {}
+    keys = _open(node)[0]
+    if not all(isinstance(key, GetAttrKey) for key in keys):
+        return {}
+    names = (field.name for field in fields(node) if field.init)
+    values = {name: getattr(node, name, None) for name in names if GetAttrKey(name) not in keys}
+    return {name: value for name, value in values.items() if not isinstance(value, Operand)}
+
+
+def _static_fault(first: str, a: Any, second: str, b: Any) -> str | None:
+    """What is wrong, if the nodes differ in static data, which their reprs may not show."""
+    ours, theirs = _static_fields(a), _static_fields(b)
+    differing = [
+        (f"{first}.{name} and {second}.{name}", x, theirs[name])
+        for name, x in ours.items()
+        if name in theirs and x is not theirs[name] and x != theirs[name]
+    ]
+    if not differing and type(a) is type(b) and not _is_leaf(a):
+        x, y = (_top_level(node)[1].node_data()[1] for node in (a, b))
+        differing = [(f"{first} and {second}", x, y)] * (x != y)
+    if not differing:
+        return None
+    faults = [
+        names + f" ({describe(x)} and {describe(y)})" * (describe(x) != describe(y))
+        for names, x, y in differing
+    ]
+    return (
+        f"static data differs between {', and '.join(faults)}. Give both the same "
+        "values (for functions, the same objects), or compare jax.tree.leaves of each."
+    )

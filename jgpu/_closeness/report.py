@@ -38,7 +38,7 @@ class LeafReport(_Figures):
     """
 
     worst_index: tuple[jax.Array, ...] | None
-    _worst: tuple[jax.Array, jax.Array]
+    _worst: tuple[jax.Array, jax.Array]  # The two values there; of PRNG keys, their words.
     _nonfinite: tuple[jax.Array, ...]  # How many NaNs in a and in b, then how many infinities.
 
     def __repr__(self) -> str:
@@ -56,8 +56,16 @@ class Report(_Figures):
         size: The number of elements compared, as a Python integer.
         mismatches: How many are not close.
         max_abs: The largest `|a - b|`. Equal elements count as 0, and an unmatched NaN gives NaN.
+            Different PRNG keys give inf.
         max_rel: The largest `|a - b| / |b|`, likewise.
         leaves: A `LeafReport` for each path, spelt as by `jax.tree_util.keystr`.
+
+    Example:
+        >>> report = jgpu.compare({"w": [1.0, 2.5]}, {"w": [1.0, 2.0]})
+        >>> isinstance(report, jgpu.Report), bool(report), int(report.mismatches)
+        (True, False, 1)
+        >>> [int(i) for i in report.leaves["['w']"].worst_index]
+        [1]
     """
 
     leaves: dict[str, LeafReport]
@@ -149,6 +157,8 @@ def _row(path: str, leaf: LeafReport, names: tuple[str, str]) -> tuple[str, ...]
 
 def _distinct(a: Any, b: Any) -> tuple[str, str]:
     """Both values in short form, unless that would hide their difference."""
+    if a.ndim:
+        return f"key{a.tolist()}", f"key{b.tolist()}"
     if a.dtype != b.dtype:
         # A narrow float's short form can lie nearer to the other value than it does.
         a, b = (x if x.dtype.itemsize > 2 else np.asarray(x.item()) for x in (a, b))

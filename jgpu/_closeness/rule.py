@@ -14,8 +14,11 @@ import numpy as np
 from jax import lax
 
 from jgpu._closeness.floats import bits, widen_float
-from jgpu._closeness.operands import Operand
+from jgpu._closeness.operands import Operand, is_key
 from jgpu._closeness.tolerances import Tolerance
+
+# A float0 array, the gradient of an integer, holds no data. It counts as zeros of this dtype.
+_ZEROS = np.dtype(np.float32)
 
 
 class Errors(NamedTuple):
@@ -45,6 +48,9 @@ class Rule:
     def choose(
         cls, a: np.dtype, b: np.dtype, rtol: Tolerance, atol: Tolerance, equal_nan: bool
     ) -> "Rule":
+        if is_key(a):
+            return cls(np.zeros(2, np.float32), False, "exact")
+        a, b = (_ZEROS if dtype == jax.dtypes.float0 else dtype for dtype in (a, b))
         narrow = (
             (_is_inexact(a) or _is_inexact(b))
             and all(map(_float32_holds, (a, b)))
@@ -65,6 +71,10 @@ class Rule:
 
     def __call__(self, a: jax.Array, b: jax.Array) -> Errors:
         """Tests two arrays of one shape."""
+        if is_key(a.dtype):
+            # No tolerance brings two different keys close, so they are infinitely far apart.
+            gap = jnp.where(a == b, np.float32(0), np.float32(np.inf))
+            return Errors(a == b, gap, gap)
         rtol, atol = jnp.unstack(lax.stop_gradient(self.tolerances))
         x, y = _widen(a, rtol.dtype), _widen(b, rtol.dtype)
         integers = not (_is_inexact(a.dtype) or _is_inexact(b.dtype))
@@ -98,6 +108,8 @@ class Rule:
 
 def as_stored(x: jax.Array) -> jax.Array:
     """`x` with no gradient, and with its rounding protected where `widen_float` cannot do that."""
+    if x.dtype == jax.dtypes.float0:
+        return jnp.zeros(x.shape, _ZEROS)
     x = lax.stop_gradient(x)
     return lax.optimization_barrier(x) if _is_inexact(x.dtype) and x.dtype.itemsize == 1 else x
 

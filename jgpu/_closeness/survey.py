@@ -12,6 +12,7 @@ from jax import lax
 
 from jgpu._closeness.floats import bits
 from jgpu._closeness.layout import ROW, if_on_one_device, is_large, split
+from jgpu._closeness.operands import is_key
 from jgpu._closeness.report import LeafReport
 from jgpu._closeness.rule import Rule
 
@@ -43,6 +44,10 @@ def survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
     index, words = tally.worst[0], iter(tally.worst[1:])
     max_abs, max_rel = (lax.bitcast_convert_type(x, rule.tolerances.dtype) for x in tally.maxima)
     mismatches, *nonfinite = tally.counts
+    if is_key(a.dtype):
+        first, second = jnp.stack(list(words)).reshape(2, -1)
+    else:
+        first, second = _from_words(words, a.dtype), _from_words(words, b.dtype)
     return LeafReport(
         ok=mismatches == 0,
         size=a.size,
@@ -50,7 +55,7 @@ def survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
         max_abs=max_abs,
         max_rel=max_rel,
         worst_index=None if a.size == 0 else _unravel(index, a.shape),
-        _worst=(_from_words(words, a.dtype), _from_words(words, b.dtype)),
+        _worst=(first, second),
         _nonfinite=tuple(nonfinite),
     )
 
@@ -91,6 +96,8 @@ def _elements(rule: Rule, counter: np.dtype, a: jax.Array, b: jax.Array) -> _Tal
     errors = rule(a, b)
     absolute, relative = bits(jnp.abs(errors.absolute)), bits(jnp.abs(errors.relative))
     sign = bits(jnp.array(-0.0, errors.absolute.dtype))
+    if is_key(a.dtype):
+        a = b = absolute  # Like these integers, keys are never NaN or infinite.
     flags = (~errors.close, jnp.isnan(a), jnp.isnan(b), jnp.isinf(a), jnp.isinf(b))
     return _Tally(
         rank=jnp.where(errors.close, absolute, absolute | sign),
@@ -122,6 +129,9 @@ def _merge(p: _Tally, q: _Tally) -> _Tally:
 
 def _to_words(x: jax.Array) -> tuple[jax.Array, ...]:
     """`x` as integers: XLA refuses a reduction of mixed floats, and a CPU may flush subnormals."""
+    if is_key(x.dtype):
+        data = jax.random.key_data(x)
+        return tuple(data[..., *place] for place in np.ndindex(data.shape[x.ndim :]))
     if x.dtype.kind == "c":
         return bits(x.real), bits(x.imag)
     if jnp.issubdtype(x.dtype, jnp.floating):

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import reprlib
 import sys
 from typing import Any, cast
 
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jgpu._checks import describe
 from jgpu._closeness.operands import computable
 
 Tolerance = float | jax.Array
@@ -31,7 +31,7 @@ def as_tolerance(function: str, name: str, value: Any) -> Tolerance:
         value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
     )
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
-        raise TypeError(f"jgpu.{function}: {name} is {reprlib.repr(value)}. Pass a real scalar.")
+        raise TypeError(f"jgpu.{function}: {name} is {describe(value)}. Pass a real scalar.")
     if not 0 <= cast(float, number) <= sys.float_info.max:
         raise ValueError(f"jgpu.{function}: {name} is {number}. Pass a finite number, 0 or more.")
     # An integer that float64 cannot hold rounds down, so that it never allows more than it says.

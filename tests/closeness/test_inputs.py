@@ -163,14 +163,15 @@ def test_nothing_is_close_to_nothing():
         ({"k": {"u": X}}, {"k": {"v": X}}, r"a\['k'\]\['u'\], b\['k'\]\['v'\]"),
         ({"u": X}, collections.defaultdict(int), r"nothing matches a\['u'\]"),
         ({"k": [X]}, {"k": [X, X]}, r"a\['k'\] has 1 items, but b\['k'\] has 2"),
-        ({"k": None}, {"k": X}, r"a\['k'\] is None, but b\['k'\] is an array"),
+        ({"k": None}, {"k": X}, r"a\['k'\] is None, but b\['k'\] is .*array"),
         ({"k": X}, {"k": None}, r"b\['k'\] is None"),
         ({"k": []}, {"k": [1]}, "has 0 items"),
         ({"k": {"u": X}}, {"k": 1}, "same structure"),
         (X, {"k": X}, "same structure"),
         (1.0, {}, "same structure"),
         ([X, X], np.ones((2, 3)), "same structure"),
-        (Layer(X, "one"), Layer(X, "two"), "same structure"),
+        ([Layer(X, "u")], [Layer(X, "v")], r"a\[0\]\.name and b\[0\]\.name \('u' and 'v'\)"),
+        (jax.tree_util.Partial(min, X), jax.tree_util.Partial(max, X), "static data .* a and b"),
         ([1, 2], [1, 2, 3], "do not broadcast"),
     ],
 )
@@ -187,13 +188,85 @@ def test_different_structures_raise_with_the_path(a, b, message):
         (lambda: np.timedelta64(1, "s"), "Pass numbers"),
         (lambda: np.ones(1, np.longdouble), "astype.np.float64"),
         (lambda: np.ma.array([1]), "mask"),
-        (lambda: jax.random.key(0), "key_data"),
     ],
 )
 def test_other_leaves_are_refused_with_the_fix(make, message):
     tree = {"k": make()}
     with pytest.raises(TypeError, match=rf"(?s)jgpu.allclose: a\['k'\] is .*{message}"):
         jgpu.allclose(tree, tree)
+
+
+def test_an_error_shows_an_array_by_its_dtype_and_shape():
+    with pytest.raises(ValueError, match=r"a is .*float32\[3\], but b is"):
+        jgpu.allclose(jnp.asarray(X), {})
+
+
+def test_a_static_field_is_named_even_if_both_values_read_the_same():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class State:
+        params: object
+        name: str = dataclasses.field(metadata={"static": True})
+        tx: object = dataclasses.field(metadata={"static": True})
+
+    a, b = (State(X, "adam", (lambda: 0,) * 9) for _ in range(2))
+    with pytest.raises(AssertionError, match=r"between actual\.tx and expected\.tx") as caught:
+        jgpu.assert_close(a, b)
+    assert ".name" not in str(caught.value)
+    jgpu.assert_close(a, dataclasses.replace(b, tx=a.tx))
+
+
+def test_static_fields_in_another_order_are_not_taken_for_equal():
+    first, second = (
+        jax.tree_util.register_dataclass(dataclasses.make_dataclass("Node", names), [], names)
+        for names in (["x", "y"], ["y", "x"])
+    )
+    with pytest.raises(ValueError, match=r"a\.x and b\.x \(1 and 2\)"):
+        jgpu.allclose(first(1, 2), second(1, 2))
+
+
+def keys(words, impl="threefry2x32"):
+    return jax.random.wrap_key_data(np.uint32(words), impl=impl)
+
+
+@pytest.mark.parametrize(("impl", "width"), [("threefry2x32", 2), ("rbg", 4)])
+def test_keys_are_compared_exactly_and_count_once_each(impl, width, maybe_jit):
+    words = np.arange(3 * width).reshape(3, width)
+    moved = words.copy()
+    moved[1, -1] += 1
+    a, b = keys(words, impl), keys(moved, impl)
+    assert maybe_jit(jgpu.isclose)(a, b, 9, 9).tolist() == [True, False, True]
+    report = maybe_jit(jgpu.compare)({"key": a, "w": X}, {"key": b, "w": X})
+    assert (report.size, report.mismatches, report.max_abs) == (6, 1, np.inf)
+    assert str(report).endswith(f"[1]       key{words[1].tolist()}  key{moved[1].tolist()}")
+
+
+def test_keys_are_like_other_arrays_in_shape_and_are_not_used_up():
+    a = keys([[0, 1], [0, 2]])
+    assert jgpu.isclose(a, a[1]).tolist() == jgpu.isclose([a[1], a[1]], a).tolist() == [False, True]
+    with jax.debug_key_reuse(True):
+        jgpu.assert_close(a, a)
+        jax.random.bits(a[0])
+    with pytest.raises(AssertionError, match="rtol=0, atol=0"):
+        jgpu.assert_close(a, a[0], atol=9)
+
+
+def test_a_key_matches_only_a_key_of_its_own_implementation():
+    key = keys([0, 0, 0, 0], "rbg")
+    for other in [keys([0, 0, 0, 0], "unsafe_rbg"), np.zeros(4, np.uint32), 0]:
+        for a, b in [(key, other), (other, key)]:
+            with pytest.raises(ValueError, match=r"key<rbg>\[\].*key_data"):
+                jgpu.allclose(a, b)
+
+
+def test_the_gradient_of_an_integer_counts_as_zeros(maybe_jit):
+    grads = jax.grad(lambda p: 0 * p["w"].sum(), allow_int=True)({"w": X, "n": np.int32([1, 2])})
+    assert maybe_jit(jgpu.isclose)(grads, grads)["n"].tolist() == [True, True]
+    assert maybe_jit(jgpu.allclose)(grads, 0)
+    assert maybe_jit(jgpu.compare)(grads, {"w": 0, "n": np.int32([0, 1])}).mismatches == 1
+    jgpu.assert_close(grads, grads)
+    with pytest.raises(ValueError, match="has shape"):
+        jgpu.allclose(grads["n"], grads["n"][:1])
 
 
 def test_a_forgotten_return_value_does_not_pass():
