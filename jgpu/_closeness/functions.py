@@ -1,5 +1,6 @@
 """The public comparisons."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jgpu._checks import describe
 from jgpu._closeness.operands import Operand, computable, is_key
 from jgpu._closeness.pairing import Pair, Pairing
 from jgpu._closeness.placement import on_common_devices, on_common_mesh, scalars_may_move
@@ -33,14 +35,16 @@ def isclose(
 
     Neither side is rounded to the other's dtype, and integer differences are exact. An infinity is
     close only to itself. With both tolerances 0 the test is exact equality; otherwise subnormals
-    may count as 0.
+    may count as 0. PRNG keys are compared exactly, and float0 gradients count as zeros.
 
     Args:
-        a: An array or a pytree of arrays, of numbers or bools: JAX, NumPy, torch or Python lists.
+        a: An array or a pytree of arrays, of numbers, bools or PRNG keys: JAX, NumPy, torch or
+            Python lists.
         b: The reference, of the same structure and shapes. Mappings match by key, fields by
             name, and other containers by position. A scalar stands for any shape, or for the whole
             of a pytree.
-        rtol: The tolerance relative to `|b|`: a finite scalar, 0 or more.
+        rtol: The tolerance relative to `|b|`: finite, and 0 or more. It is a scalar, or an array
+            that broadcasts to the shape of each pair of arrays.
         atol: The absolute tolerance, likewise.
         equal_nan: Whether NaN is close to NaN.
         broadcast: Whether different shapes broadcast by NumPy's rule, rather than raise.
@@ -49,14 +53,14 @@ def isclose(
         `a`'s structure, with an array of bools for each array.
 
     Raises:
-        ValueError: If keys, lengths or shapes differ, or a tolerance is invalid.
+        ValueError: If keys, fields, lengths or shapes differ, or a tolerance is invalid.
 
     Example:
         >>> jgpu.isclose([1.0, 2.0, np.inf], [1.000001, 2.1, np.inf]).tolist()
         [True, False, True]
     """
     limits = _tolerances("isclose", rtol, atol)
-    return Pairing("isclose", bool(broadcast)).map(
+    return Pairing("isclose", bool(broadcast), limits).map(
         lambda pair: _run(_isclose, pair, *limits, equal_nan), a, b
     )
 
@@ -85,7 +89,7 @@ def allclose(
         Array(False, dtype=bool)
     """
     limits = _tolerances("allclose", rtol, atol)
-    pairs = Pairing("allclose", bool(broadcast)).pairs(a, b)
+    pairs = Pairing("allclose", bool(broadcast), limits).pairs(a, b)
     verdicts = [_run(_allclose, pair, *limits, equal_nan) for pair in pairs]
     if len(verdicts) == 1:
         return verdicts[0]
@@ -121,7 +125,7 @@ def compare(
         ['w']  1 of 3      0.5      0.25     [1]       2.5  2.0
     """
     limits = _tolerances("compare", rtol, atol)
-    pairs = Pairing("compare", bool(broadcast)).pairs(a, b)
+    pairs = Pairing("compare", bool(broadcast), limits).pairs(a, b)
     return summarize([(pair.path, _run(_survey, pair, *limits, equal_nan)) for pair in pairs])
 
 
@@ -144,7 +148,7 @@ def assert_close(
     | float16             | 1e-3    | 1e-5               |
     | bfloat16            | 1.6e-2  | 1e-5               |
     | narrower floats     | epsilon | smallest subnormal |
-    | integers, bool      | 0       | 0                  |
+    | integers, bool, key | 0       | 0                  |
 
     Raises:
         AssertionError: With the table of `compare`. Where keys, lengths or shapes differ, the
@@ -160,7 +164,7 @@ def assert_close(
     ]
     names = ("actual", "expected")
     leaves, failed = [], set()
-    for pair in Pairing("assert_close", None, names).pairs(actual, expected):
+    for pair in Pairing("assert_close", None, given, names).pairs(actual, expected):
         defaults = default_tolerances(pair.a.dtype, pair.b.dtype)
         r, a = (own if each is None else each for each, own in zip(given, defaults, strict=True))
         if is_key(pair.a.dtype):
@@ -173,7 +177,7 @@ def assert_close(
             )
         leaves.append((pair.path, leaf))
         if not jax.device_get(leaf.ok):
-            failed.add(f"rtol={float(r):g}, atol={float(a):g}")
+            failed.add(f"rtol={_shown(r)}, atol={_shown(a)}")
     if failed:
         table = as_text(jax.device_get(summarize(leaves)), names)
         raise AssertionError(
@@ -185,13 +189,18 @@ def _tolerances(function: str, rtol: ArrayLike, atol: ArrayLike) -> tuple[Tolera
     return as_tolerance(function, "rtol", rtol), as_tolerance(function, "atol", atol)
 
 
+def _shown(tolerance: Tolerance) -> str:
+    return describe(tolerance) if np.ndim(tolerance) else f"{float(jax.device_get(tolerance)):g}"
+
+
 def _run(
     core: Callable[..., Any], pair: Pair, rtol: Tolerance, atol: Tolerance, equal_nan: bool
 ) -> Any:
     """Calls a jitted core on one pair, with 64-bit types on, so that nothing is narrowed."""
-    a, b = map(_compact, on_common_devices((pair.a, pair.b)))
+    a, b, rtol, atol = on_common_devices((pair.a, pair.b, rtol, atol))
+    a, b = _compact(a), _compact(b)
     # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
-    with jax.enable_x64(True), jax.disable_jit(False), scalars_may_move(a, b):
+    with jax.enable_x64(True), jax.disable_jit(False), scalars_may_move(a, b, rtol, atol):
         return core(Rule.choose(a.dtype, b.dtype, rtol, atol, equal_nan), a, b)
 
 
@@ -207,29 +216,33 @@ def _compact(x: Operand) -> Operand:
     return x.astype(computable(x.dtype), copy=False)
 
 
-def _aligned(a: jax.Array, b: jax.Array) -> list[jax.Array]:
-    """Both arrays in one shape, and in one sharding on explicit mesh axes."""
-    shape = jnp.broadcast_shapes(a.shape, b.shape)
-    arrays = [jnp.broadcast_to(as_stored(on_common_mesh(x)), shape) for x in (a, b)]
+def _aligned(rule: Rule, a: jax.Array, b: jax.Array) -> tuple[Rule, jax.Array, jax.Array]:
+    """Both arrays, and any of tolerances, in one shape and one sharding on explicit mesh axes."""
+    given: list[Any] = [a, b, *rule.arrays]
+    shape = jnp.broadcast_shapes(*(x.shape for x in given))
+    arrays = [jnp.broadcast_to(as_stored(on_common_mesh(x)), shape) for x in given]
     shardings = [jax.typeof(x).sharding for x in arrays]
     if sharding := next((each for each in shardings if any(each.spec)), None):
-        return [jax.sharding.reshard(x, sharding) for x in arrays]
-    return on_common_mesh(arrays)
+        arrays = [jax.sharding.reshard(x, sharding) for x in arrays]
+    if rule.arrays:
+        rule = dataclasses.replace(rule, tolerances=(arrays[2], arrays[3]))
+    return on_common_mesh((rule, arrays[0], arrays[1]))
 
 
 @jax.jit
 def _isclose(rule: Rule, a: jax.Array, b: jax.Array) -> jax.Array:
-    return rule(*_aligned(a, b)).close
+    rule, a, b = _aligned(rule, a, b)
+    return rule(a, b).close
 
 
 @jax.jit
 def _allclose(rule: Rule, a: jax.Array, b: jax.Array) -> jax.Array:
-    return verdict(rule, *_aligned(a, b))
+    return verdict(*_aligned(rule, a, b))
 
 
 @jax.jit
 def _survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
-    return survey(rule, *_aligned(a, b))
+    return survey(*_aligned(rule, a, b))
 
 
 @jax.jit

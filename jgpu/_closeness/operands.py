@@ -78,7 +78,7 @@ def _convert(value: Any) -> Operand:
     dtype = computable(array.dtype)
     if dtype == jax.dtypes.float0:
         return array
-    if dtype.kind == "m" or not (dtype == bool or jnp.issubdtype(dtype, jnp.number)):
+    if dtype.kind == "m" or not (dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number)):
         raise TypeError("Pass numbers or bools: an array, a list, or a pytree of them.")
     if dtype.type in (np.longdouble, np.clongdouble):
         wanted = "float64" if dtype.kind == "f" else "complex128"
@@ -118,11 +118,13 @@ def _stack(scalars: Sequence[Any]) -> jax.Array:
         x = _convert(item)
         return x.astype(computable(x.dtype)) if isinstance(x, np.ndarray) else x
 
-    leaves, structure = jax.tree.flatten(on_common_devices(nest(scalars)))
+    nested = on_common_devices(nest(scalars))
+    leaves = jax.tree.leaves(nested)
     with jax.enable_x64(True), scalars_may_move():
         if len({x.dtype for x in leaves}) > 1:
             leaves = _in_one_dtype(leaves)
-        return jnp.asarray(structure.unflatten(leaves), leaves[0].dtype)
+            nested = jax.tree.unflatten(jax.tree.structure(nested), leaves)
+        return jnp.asarray(nested, leaves[0].dtype)
 
 
 @jax.jit

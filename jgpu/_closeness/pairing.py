@@ -1,6 +1,7 @@
 """Walks two pytrees together, and pairs their arrays."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jax.tree_util import DictKey, GetAttrKey, SequenceKey
 
 from jgpu._checks import describe
 from jgpu._closeness.operands import Operand, as_operand, is_key, is_sequence, nested_shape
+from jgpu._closeness.tolerances import Tolerance
 
 
 class StructureError(ValueError, AssertionError):
@@ -28,6 +30,7 @@ class Pairing:
 
     function: str
     broadcast: bool | None
+    tolerances: Sequence[Tolerance | None]
     names: tuple[str, str] = ("a", "b")
 
     def pairs(self, a: Any, b: Any) -> list[Pair]:
@@ -46,7 +49,7 @@ class Pairing:
             # Inside a tree, an empty sequence is a container with no leaves, as it is to JAX.
             empty = path and is_sequence(a) and not a and (scalar or is_sequence(b))
             if not empty and _are_arrays(a, b, scalar):
-                return visit(self._pair(path, a, b))
+                return visit(self._fitting_tolerances(self._pair(path, a, b)))
             keys, children, unflatten = _open(a)
             others = [b] * len(keys) if scalar else self._partners(path, a, b, keys)
             results = [
@@ -125,6 +128,23 @@ class Pairing:
             f"jgpu.{self.function}: {first} has shape {a.shape}, "
             f"but {second} has shape {b.shape}. {fix}"
         )
+
+    def _fitting_tolerances(self, pair: Pair) -> Pair:
+        """`pair`, once it is known that any array of tolerances broadcasts to its shape."""
+        shapes = [pair.a.shape, pair.b.shape]
+        for name, tolerance in zip(("rtol", "atol"), self.tolerances, strict=True):
+            if not (own := getattr(tolerance, "shape", ())) or is_key(pair.a.dtype):
+                continue
+            shape = jnp.broadcast_shapes(*shapes)
+            with contextlib.suppress(ValueError):
+                if jnp.broadcast_shapes(shape, own) == shape or self.broadcast:
+                    shapes.append(own)
+                    continue
+            raise ValueError(
+                f"jgpu.{self.function}: {name} has shape {own}, which does not broadcast to the "
+                f"shape {shape} of {self.names[0]}{pair.path}. Pass one that does, or a scalar."
+            )
+        return pair
 
 
 def _is_leaf(node: Any) -> bool:

@@ -22,7 +22,7 @@ def on_common_devices(tree: T) -> T:
 
 
 def on_common_mesh(tree: T) -> T:
-    """`tree`, inside `jit`, on one mesh. JAX itself joins meshes only if all their axes are Auto."""
+    """`tree`, inside `jit`, on one mesh. JAX itself joins only meshes of Auto axes."""
     leaves = jax.tree.leaves(tree)
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in leaves)]
     explicit = [mesh for mesh in meshes if mesh.explicit_axes]

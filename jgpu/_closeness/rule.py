@@ -6,7 +6,7 @@ becomes the sum of two floats. Everything here runs with 64-bit types enabled.
 
 import dataclasses
 import functools
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,12 +35,13 @@ class Rule:
     """The test for one pair of dtypes. New tolerances do not recompile it, unless `method` changes.
 
     Attributes:
-        tolerances: `rtol` and `atol`, in the float type that the test computes in.
+        tolerances: `rtol` and `atol`, in the float type that the test computes in: a vector of two
+            scalars, or a tuple if either is an array.
         method: "exact" where both are 0. "direct" where they are such that neither overflow nor
             underflow can change the verdict. Otherwise "scaled", which is right for any.
     """
 
-    tolerances: Operand
+    tolerances: Operand | tuple[Operand, Operand]
     equal_nan: bool = dataclasses.field(metadata={"static": True})
     method: Literal["exact", "direct", "scaled"] = dataclasses.field(metadata={"static": True})
 
@@ -58,6 +59,8 @@ class Rule:
         )
         dtype = np.float32 if narrow else np.float64
         if not (isinstance(rtol, float) and isinstance(atol, float)):
+            if np.ndim(rtol) or np.ndim(atol):
+                return cls((_cast(rtol, dtype), _cast(atol, dtype)), bool(equal_nan), "scaled")
             # Under `vmap`, a stack would refuse one sharded and one unmapped tolerance.
             first = np.array([True, False])
             traced = jnp.where(first, jnp.asarray(rtol, dtype), jnp.asarray(atol, dtype))
@@ -69,13 +72,19 @@ class Rule:
         direct = rtol <= 0.25 and 2.0**-96 <= atol <= 2.0**96 and all(map(_is_one_float, (a, b)))
         return cls(tolerances, bool(equal_nan), "direct" if direct else "scaled")
 
+    @property
+    def arrays(self) -> tuple[Operand, ...]:
+        """The tolerances, if they differ by element. Such a rule fits no slice of its operands."""
+        return self.tolerances if isinstance(self.tolerances, tuple) else ()
+
     def __call__(self, a: jax.Array, b: jax.Array) -> Errors:
-        """Tests two arrays of one shape."""
+        """Tests two arrays of one shape, which is also that of any `arrays`."""
         if is_key(a.dtype):
             # No tolerance brings two different keys close, so they are infinitely far apart.
             gap = jnp.where(a == b, np.float32(0), np.float32(np.inf))
             return Errors(a == b, gap, gap)
-        rtol, atol = jnp.unstack(lax.stop_gradient(self.tolerances))
+        both: Any = lax.stop_gradient(self.tolerances)
+        rtol, atol = both if self.arrays else jnp.unstack(both)
         x, y = _widen(a, rtol.dtype), _widen(b, rtol.dtype)
         integers = not (_is_inexact(a.dtype) or _is_inexact(b.dtype))
 
@@ -95,7 +104,7 @@ class Rule:
             same |= jnp.isnan(a) & jnp.isnan(b)
 
         if self.method == "scaled":
-            # Traced tolerances may be both 0, or invalid. Either way only equal values pass.
+            # These tolerances may be both 0, or invalid. Either way only equal values pass.
             valid = (jnp.minimum(rtol, atol) >= 0) & (jnp.maximum(rtol, atol) < np.inf)
             within &= valid & ((rtol > 0) | (atol > 0))
         close = same if self.method == "exact" else same | within
@@ -139,7 +148,16 @@ def _float32_holds(dtype: np.dtype) -> bool:
 def _float32_suits(tolerance: Tolerance) -> bool:
     if isinstance(tolerance, float):
         return tolerance == 0 or 2.0**-100 <= tolerance <= 2.0**100
+    if isinstance(tolerance, np.ndarray):
+        x = tolerance.astype(np.float64, copy=False)
+        return bool(((x == 0) | ((x >= 2.0**-100) & (x <= 2.0**100))).all())
     return tolerance.dtype != np.float64
+
+
+def _cast(tolerance: Tolerance, dtype: type) -> Operand:
+    if isinstance(tolerance, jax.Array):
+        return tolerance.astype(dtype)
+    return np.asarray(tolerance, dtype)
 
 
 def _widen(x: jax.Array, dtype: np.dtype) -> _Number:

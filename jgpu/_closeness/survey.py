@@ -38,11 +38,11 @@ def counter_type(size: int) -> np.dtype:
 def survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
     """The figures of two arrays of one shape."""
     in_place = partial(_in_place, rule, counter_type(a.size), 0)
-    large = is_large(a, 16 * ROW)
+    large = is_large(a, 16 * ROW) and not rule.arrays
     tally = if_on_one_device(partial(_by_rows, rule), in_place, a, b) if large else in_place(a, b)
 
     index, words = tally.worst[0], iter(tally.worst[1:])
-    max_abs, max_rel = (lax.bitcast_convert_type(x, rule.tolerances.dtype) for x in tally.maxima)
+    max_abs, max_rel = (lax.bitcast_convert_type(x, f"float{8 * x.itemsize}") for x in tally.maxima)
     mismatches, *nonfinite = tally.counts
     if is_key(a.dtype):
         first, second = jnp.stack(list(words)).reshape(2, -1)

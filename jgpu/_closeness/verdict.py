@@ -14,6 +14,8 @@ def verdict(rule: Rule, a: jax.Array, b: jax.Array) -> jax.Array:
     """`rule(a, b).close.all()`, for two arrays of one shape."""
     if not is_large(a, 2**22):
         return rule(a, b).close.all()
+    if rule.arrays:
+        return _in_place(rule, a, b)
     return if_on_one_device(partial(_head_first, rule), partial(_in_place, rule), a, b)
 
 

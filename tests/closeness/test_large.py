@@ -112,6 +112,21 @@ def test_sharded_arrays_are_not_gathered(function, mesh):
             assert np.isnan(result.max_abs)
 
 
+def test_large_arrays_take_an_array_of_tolerances():
+    x, atol = ones_but((2048, 2048), [5, 2**22 - 1]), np.zeros(2048, np.float32)
+    atol[5] = 2
+    assert not jgpu.allclose(x, 1, 0, atol)
+    assert jgpu.compare(x, 1, 0, atol).leaves[""].worst_index == (2047, 2047)
+    atol[-1] = 2
+    assert jgpu.allclose(x, 1, 0, atol)
+
+
+def test_sharded_arrays_take_an_array_of_tolerances(mesh):
+    x = jax.device_put(ones_but((8, 8), [9, 10]), NamedSharding(mesh, P("i", "j")))
+    atol = jax.device_put(ones_but(8, 1), NamedSharding(mesh, P("i")))
+    assert jgpu.compare(x, 1, 0, atol).leaves[""].worst_index == (1, 2)
+
+
 def test_a_sharded_array_compares_with_a_host_array(mesh):
     x = ones_but((8, 8), 9)
     sharded = jax.device_put(x, NamedSharding(mesh, P("i", "j")))

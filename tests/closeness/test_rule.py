@@ -194,6 +194,42 @@ def test_invalid_tolerances_are_refused(function, name):
     for value in [-1e-9, inf, nan, f32(-1), np.array(nan), 10**400]:
         with pytest.raises(ValueError, match=f"jgpu.{function.__name__}: {name} is "):
             function({}, {}, **{name: value})
-    for value in ["1", 1j, True, np.ones(2), jnp.ones(2)]:
+    for value in ["1", 1j, True, [1j], [True], [[1], 2], {"w": 1}, jax.random.key(0)]:
         with pytest.raises(TypeError, match=f"{name} is .*real scalar"):
             function(1, 1, **{name: value})
+    for value in [-1e-9, inf, nan]:
+        with pytest.raises(ValueError, match=rf"{name}\[0, 1\] is {value}"):
+            function({}, {}, **{name: [[1, value]]})
+    with pytest.raises(TypeError, match="mask"):
+        function(1, 1, **{name: np.ma.array([1.0])})
+    for shape in [(2,), (2, 3)]:
+        with pytest.raises(ValueError, match=rf"{name} has shape .* shape \(3,\) of a.*\['w'\]"):
+            function({"w": np.ones(3)}, 1, **{name: np.ones(shape)})
+
+
+def test_arrays_of_tolerances_agree_with_numpy(maybe_jit):
+    rng = np.random.default_rng(2)
+    a, b = rng.uniform(1, 2, (2, 8, 5)).astype(f32)
+    rtol, atol = rng.uniform(0, 0.2, (8, 1)), rng.uniform(0, 0.3, 5)
+    expected = np.isclose(a, b, rtol, atol)
+    assert_array_equal(maybe_jit(jgpu.isclose)(a, b, rtol, atol.tolist()), expected)
+    assert maybe_jit(jgpu.compare)([a, a], [b, a], rtol, atol).mismatches == (~expected).sum()
+    assert maybe_jit(jgpu.allclose)(a, b, 0, abs(a - b))
+    assert not maybe_jit(jgpu.allclose)(a, b, 0, abs(a - b) * 0.999)
+
+
+def test_each_element_of_a_tolerance_keeps_the_promises_of_a_scalar():
+    assert jgpu.isclose(f32([1e-40, 1e-40]), 0, 0, [0, 1]).tolist() == [False, True]
+    assert jgpu.isclose(f32([3e38, 3e38]), f32(1e-30), [1e60, 1e70]).tolist() == [False, True]
+    assert jgpu.isclose([2**62] * 2, 0, 0, [2**62 - 1, 2**62]).tolist() == [False, True]
+    unchecked = jnp.array([-1, nan, inf, 1])
+    assert jgpu.isclose(np.ones(4), 0, 0, unchecked).tolist() == [False, False, False, True]
+
+
+def test_a_tolerance_enlarges_the_result_only_on_request():
+    assert jgpu.isclose(1, 2, atol=[0.5, 1.5], broadcast=True).tolist() == [False, True]
+
+
+def test_a_failed_assertion_shows_an_array_of_tolerances():
+    with pytest.raises(AssertionError, match=r"(?s)1 of 2 .*rtol=0, atol=.*float32\[2\]"):
+        jgpu.assert_close([1, 1], 0, atol=jnp.array([2.0, 0.5]))
