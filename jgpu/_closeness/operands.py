@@ -122,6 +122,8 @@ def _stack(scalars: Sequence[Any]) -> jax.Array:
     leaves = jax.tree.leaves(nested)
     with jax.enable_x64(True), scalars_may_move():
         if len({x.dtype for x in leaves}) > 1:
+            if any(is_key(x.dtype) for x in leaves):
+                raise TypeError("Keys make one array only with keys of the same implementation.")
             leaves = _in_one_dtype(leaves)
             nested = jax.tree.unflatten(jax.tree.structure(nested), leaves)
         return jnp.asarray(nested, leaves[0].dtype)

@@ -217,10 +217,11 @@ def _static_fault(first: str, a: Any, second: str, b: Any) -> str | None:
         differing = [(f"{first} and {second}", x, y)] * (x != y)
     if not differing:
         return None
-    faults = [
-        names + f" ({describe(x)} and {describe(y)})" * (describe(x) != describe(y))
-        for names, x, y in differing
-    ]
+    faults = []
+    for names, x, y in differing:
+        shown = f" ({describe(x)} and {describe(y)})"
+        # A repr that is cut short, or the same on both sides, would only hide the names.
+        faults.append(names if "..." in shown or describe(x) == describe(y) else names + shown)
     return (
         f"static data differs between {', and '.join(faults)}. Give both the same "
         "values (for functions, the same objects), or compare jax.tree.leaves of each."

@@ -44,10 +44,6 @@ def survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
     index, words = tally.worst[0], iter(tally.worst[1:])
     max_abs, max_rel = (lax.bitcast_convert_type(x, f"float{8 * x.itemsize}") for x in tally.maxima)
     mismatches, *nonfinite = tally.counts
-    if is_key(a.dtype):
-        first, second = jnp.stack(list(words)).reshape(2, -1)
-    else:
-        first, second = _from_words(words, a.dtype), _from_words(words, b.dtype)
     return LeafReport(
         ok=mismatches == 0,
         size=a.size,
@@ -55,7 +51,7 @@ def survey(rule: Rule, a: jax.Array, b: jax.Array) -> LeafReport:
         max_abs=max_abs,
         max_rel=max_rel,
         worst_index=None if a.size == 0 else _unravel(index, a.shape),
-        _worst=(first, second),
+        _worst=_worst_values(words, a.dtype, b.dtype),
         _nonfinite=tuple(nonfinite),
     )
 
@@ -137,6 +133,16 @@ def _to_words(x: jax.Array) -> tuple[jax.Array, ...]:
     if jnp.issubdtype(x.dtype, jnp.floating):
         return (bits(x if x.dtype.itemsize > 1 else x.astype(np.float32)),)
     return (x if x.dtype.itemsize > 1 else x.astype(np.int32),)
+
+
+def _worst_values(
+    words: Iterator[jax.Array], a: np.dtype, b: np.dtype
+) -> tuple[jax.Array, jax.Array]:
+    """One value of each dtype. A key stays a vector of words, which NumPy can hold and print."""
+    if is_key(a):
+        first, second = jnp.stack(list(words)).reshape(2, -1)
+        return first, second
+    return _from_words(words, a), _from_words(words, b)
 
 
 def _from_words(words: Iterator[jax.Array], dtype: np.dtype) -> jax.Array:

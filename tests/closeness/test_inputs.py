@@ -257,6 +257,8 @@ def test_a_key_matches_only_a_key_of_its_own_implementation():
         for a, b in [(key, other), (other, key)]:
             with pytest.raises(ValueError, match=r"key<rbg>\[\].*key_data"):
                 jgpu.allclose(a, b)
+    with pytest.raises(TypeError, match="only with keys"):
+        jgpu.allclose([key, 0], np.zeros(2))
 
 
 def test_the_gradient_of_an_integer_counts_as_zeros(maybe_jit):
