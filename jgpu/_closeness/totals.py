@@ -42,7 +42,8 @@ def _usable_without_x64(figures: Any) -> Any:
         fits = not jax.export.is_symbolic_dim(figures.size) and figures.size < 2**32
         return lax.convert_element_type(x, np.uint32) if fits else x
 
-    names = {"mismatches", "max_abs", "max_rel", "worst_index"} & vars(figures).keys()
+    # A set's order changes from one process to the next, and the traced program would with it.
+    names = sorted({"mismatches", "max_abs", "max_rel", "worst_index"} & vars(figures).keys())
     changed = {name: jax.tree.map(convert, getattr(figures, name)) for name in names}
     return dataclasses.replace(figures, **changed)
 
