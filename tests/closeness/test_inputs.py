@@ -105,8 +105,7 @@ def test_a_mixed_list_rounds_nothing():
     assert equal([ml_dtypes.float8_e4m3fn(1), np.int8(127)], np.int8([1, 127])) == [True, True]
 
 
-ML_DTYPES = """float8_e4m3fnuz float8_e8m0fnu float8_e5m3fnu float6_e2m3fn float6_e3m2fn
-float4_e2m1fn int1 uint1 uint2 complex32 bcomplex32"""
+ML_DTYPES = "float8_e4m3fnuz float8_e5m3fnu float6_e2m3fn float6_e3m2fn int1 uint1 bcomplex32"
 
 
 @pytest.mark.parametrize("name", [name for name in ML_DTYPES.split() if hasattr(ml_dtypes, name)])

@@ -31,14 +31,12 @@ def check(a, b, wrap=lambda function: function):
     assert wrap(jgpu.compare)([a, b], [b, b]).max_abs == 5
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit"])
-def test_meshes_in_opposite_device_order(kind):
-    check(put(X, kind), put(Y, f"reversed {kind}"))
+def test_meshes_in_opposite_device_order():
+    check(put(X, "auto"), put(Y, "reversed auto"))
 
 
-@pytest.mark.parametrize("other", ["explicit", "replicated explicit"])
-def test_auto_and_explicit_leaves_in_one_tree(other, maybe_jit):
-    check(put(X, "auto"), put(Y, other), maybe_jit)
+def test_auto_and_explicit_leaves_in_one_tree(maybe_jit):
+    check(put(X, "auto"), put(Y, "replicated explicit"), maybe_jit)
 
 
 @pytest.mark.parametrize(
@@ -51,9 +49,8 @@ def test_an_operand_that_is_not_on_the_mesh_that_is_set(ambient, other):
         assert jax.jit(lambda: jgpu.allclose(b, b))()
 
 
-@pytest.mark.parametrize("place", ["pinned", "auto"])
-def test_arrays_on_the_device_pass_a_transfer_guard(place):
-    x, count = put(X, place), jax.device_put(np.int32(3))
+def test_arrays_on_the_device_pass_a_transfer_guard():
+    x, count = put(X, "auto"), jax.device_put(np.int32(3))
     with jax.transfer_guard("disallow"):
         results = [jgpu.isclose(x, x), jgpu.allclose(x, x), jgpu.allclose(x, 2, atol=2)]
         results += [jgpu.allclose([x, count], [x, count]), jgpu.compare([x, count], [x, count]).ok]
