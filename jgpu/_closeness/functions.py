@@ -20,6 +20,7 @@ from jgpu._closeness.survey import survey
 from jgpu._closeness.tolerances import Tolerance, as_tolerance, default_tolerances
 from jgpu._closeness.totals import summarize
 from jgpu._closeness.verdict import verdict
+from jgpu._devices import explicit_sharding
 
 
 def isclose(
@@ -221,8 +222,7 @@ def _aligned(rule: Rule, a: jax.Array, b: jax.Array) -> tuple[Rule, jax.Array, j
     given: list[Any] = [a, b, *rule.arrays]
     shape = jnp.broadcast_shapes(*(x.shape for x in given))
     arrays = [jnp.broadcast_to(as_stored(on_common_mesh(x)), shape) for x in given]
-    shardings = [jax.typeof(x).sharding for x in arrays]
-    if sharding := next((each for each in shardings if any(each.spec)), None):
+    if sharding := explicit_sharding(*arrays):
         arrays = [jax.sharding.reshard(x, sharding) for x in arrays]
     if rule.arrays:
         rule = dataclasses.replace(rule, tolerances=(arrays[2], arrays[3]))

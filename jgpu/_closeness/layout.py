@@ -15,6 +15,8 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from jgpu import _devices
+
 T = TypeVar("T")
 
 ROW = 2**14
@@ -44,13 +46,7 @@ def if_on_cpu(then: Callable[[], T], otherwise: Callable[[], T]) -> T:
 
 
 def _lower(on_cpu: bool, context: mlir.LoweringRuleContext, *, fact: str) -> list[Any]:
-    axes: Any = context.module_context.axis_context
-    if fact == "cpu":
-        holds = on_cpu
-    elif hasattr(axes, "manual_axes"):
-        holds = set(axes.manual_axes) == set(axes.mesh.axis_names)
-    else:
-        holds = getattr(axes, "num_devices", None) == 1
+    holds = on_cpu if fact == "cpu" else _devices.partitions(context) == 1
     return [mlir.ir_constant(np.bool_(holds))]
 
 

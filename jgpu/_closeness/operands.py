@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jgpu._checks import describe
+from jgpu._checks import MASK_ADVICE, describe
 from jgpu._closeness.floats import widen_float
 from jgpu._closeness.placement import on_common_devices, scalars_may_move
 
@@ -68,7 +68,7 @@ def _convert(value: Any) -> Operand:
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError("Its mask would be lost. Pass x.filled(0) or x.compressed().")
+        raise TypeError(MASK_ADVICE)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return _from_torch(torch, value)
     if is_sequence(value) and nested_shape(value) is None:
