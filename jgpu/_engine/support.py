@@ -32,6 +32,8 @@ def why_xla(job: Job[Layout], batch: Shape, target: Target) -> str | None:
         return "an exported program must run on any device"
     if reason := _obstacle(job, batch, target):
         return reason
+    if job.dtype == bool:
+        return "the kernel stores bytes, and turning those into bools takes another pass"
     if not job.layout.kernel_pays(math.prod(batch)):
         return "the draw is too small to gain from the kernel"
     if not _gpus():

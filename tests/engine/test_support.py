@@ -48,6 +48,7 @@ def test_large_scalar_draws_take_the_kernel_and_array_parameters_do_not(monkeypa
     assert kernels.launches(lambda key: jgpu.normal(key, x.shape, std=2), key) == 1
     assert kernels.launches(lambda key, x: jgpu.normal(key, mean=x), key, x) == 0
     assert kernels.launches(lambda key: jgpu.normal(key, x.shape, implementation="xla"), key) == 0
+    assert kernels.launches(lambda key: jgpu.bernoulli(key, 0.1, x.shape), key) == 0
     assert kernels.launches(lambda key: jgpu.normal(key, x.shape, "float8_e5m2"), key) == 0
 
 
