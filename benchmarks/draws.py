@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,13 @@ from benchmarks import peers
 from benchmarks.harness import Contender, Prepared, Row, eager, jitted
 
 KEY_TYPES = ("threefry2x32", "philox4x32", "rbg")
-_TORCH_FILLS = {"uniform": "uniform_", "normal": "normal_", "lognormal": "log_normal_"}
+_TORCH_FILLS = {
+    "uniform": operator.methodcaller("uniform_", 0, 1),
+    "normal": operator.methodcaller("normal_", 0, 1),
+    "lognormal": operator.methodcaller("log_normal_", 0, 1),
+    "exponential": operator.methodcaller("exponential_"),
+    "bernoulli": operator.methodcaller("bernoulli_", 0.5),
+}
 
 
 def rows(size: int) -> list[Row]:
@@ -47,7 +54,7 @@ def _torch(distribution: str, size: int, dtype: str, device: str) -> Contender:
     def make(torch: Any, device: str) -> Callable[[], Any]:
         fill = _TORCH_FILLS[distribution]
         kind = getattr(torch, dtype)
-        return lambda: getattr(torch.empty(size, dtype=kind, device=device), fill)(0, 1)
+        return lambda: fill(torch.empty(size, dtype=kind, device=device))
 
     return peers.torch_call(make, device)
 
@@ -63,8 +70,9 @@ def _constant(size: int, dtype: str, device: str) -> list[Contender]:
 
 def _dtype_rows(size: int) -> list[Row]:
     def row(distribution: str, dtype: str, targets: dict[str, float]) -> Row:
-        ours = functools.partial(getattr(jgpu, distribution), shape=(size,), dtype=dtype)
-        theirs = functools.partial(getattr(jax.random, distribution), shape=(size,), dtype=dtype)
+        options: dict[str, Any] = {"shape": (size,)} | ({} if dtype == "bool" else {"dtype": dtype})
+        ours = functools.partial(getattr(jgpu, distribution), **options)
+        theirs = functools.partial(getattr(jax.random, distribution), **options)
         scope = _with_x64 if dtype == "float64" else lambda contender: contender
         contenders: dict[str, Any] = {
             "jgpu": scope(_with_key(ours)),
@@ -72,7 +80,7 @@ def _dtype_rows(size: int) -> list[Row]:
             "torch": _torch(distribution, size, dtype, "cuda"),
             "constant fill": _constant(size, dtype, "cuda"),
         }
-        if dtype in ("float32", "float64"):
+        if dtype in ("float32", "float64") and distribution in peers.CURAND_NAMES:
             contenders["cuRAND"] = peers.best_curand(distribution, size, dtype)
         return Row(f"{distribution} {dtype}", contenders, targets)
 
@@ -88,6 +96,8 @@ def _dtype_rows(size: int) -> list[Row]:
         row("normal", "bfloat16", {"jax.random": 4.8, "torch": 2}),
         row("normal", "float16", {"jax.random": 4.8, "torch": 2}),
         row("normal", "float64", {"torch": 1.2, "cuRAND": 1}),
+        row("exponential", "float32", {"jax.random": 3, "torch": 1.25}),
+        row("bernoulli", "bool", {"jax.random": 2.5, "torch": 1.2}),
     ]
 
 

@@ -10,6 +10,7 @@ from benchmarks.harness import Absent, Contender, Prepared
 # From curand.h.
 _GENERATORS = {"xorwow": 101, "philox": 161}
 _ORDERINGS = {"default": 101, "dynamic": 104}
+CURAND_NAMES = {"uniform": "Uniform", "normal": "Normal", "lognormal": "LogNormal"}
 
 
 def torch_call(make: Callable[[Any, str], Callable[[], Any]], device: str) -> Contender:
@@ -46,7 +47,7 @@ def curand_fill(
         handle = curand.createGenerator(_GENERATORS[generator])
         curand.setGeneratorOrdering(handle, _ORDERINGS[ordering])
         out = cupy.empty(size, dtype)
-        name = {"uniform": "Uniform", "normal": "Normal", "lognormal": "LogNormal"}[distribution]
+        name = CURAND_NAMES[distribution]
         fill = getattr(curand, f"generate{name}{'Double' if dtype == 'float64' else ''}")
         parameters = () if distribution == "uniform" else (0.0, 1.0)
         return Prepared(

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import statistics
 from typing import Any
 
 from benchmarks import sweep, tables
@@ -19,9 +20,23 @@ _TITLES = {
 
 
 def load() -> list[dict[str, Any]]:
-    """The committed runs, GPUs first."""
+    """For each device, GPUs first, the median of its committed runs."""
     runs = [json.loads(path.read_text()) for path in (_ROOT / "benchmarks/results").glob("*.json")]
-    return sorted(runs, key=lambda run: (-run["size"], run["device"]))
+    devices = {run["device"]: [r for r in runs if r["device"] == run["device"]] for run in runs}
+    medians = [{**median(own), "runs": len(own)} for own in devices.values()]
+    return sorted(medians, key=lambda run: (-run["size"], run["device"]))
+
+
+def median(runs: list[Any]) -> Any:
+    """Results of one structure, with each figure's median. They must agree in everything else."""
+    first = runs[0]
+    if isinstance(first, dict):
+        return {name: median([run[name] for run in runs]) for name in first}
+    if isinstance(first, list):
+        return [median(list(items)) for items in zip(*runs, strict=True)]
+    if all(run == first for run in runs):
+        return first
+    return statistics.median(map(float, runs))
 
 
 def measured_text(runs: list[dict[str, Any]]) -> str:
@@ -33,7 +48,7 @@ def measured_text(runs: list[dict[str, Any]]) -> str:
         "![Speed-up over jax.random at each size](sweep.png)",
     ]
     for run in runs:
-        parts += [f"## {run['device']}", tables.heading(run)]
+        parts += [f"## {run['device']}", f"{tables.heading(run)} Runs: {run['runs']}."]
         for group, title in _TITLES.items():
             if group in run:
                 parts += [f"### {title}", tables.table(group, run[group])]

@@ -47,5 +47,10 @@ def test_the_reference_lists_every_public_function():
     assert sorted(listed) == sorted(public_names())
 
 
+def test_a_published_figure_is_the_median_of_the_runs():
+    runs = [{"device": "A", "rows": [{"us": us, "compile_s": None}]} for us in (1.0, 9.0, 4.0)]
+    assert report.median(runs) == {"device": "A", "rows": [{"us": 4, "compile_s": None}]}
+
+
 def test_the_performance_page_shows_the_committed_results():
     assert report.PAGE.read_text().split(report.MARKER)[1] == report.measured_text(report.load())

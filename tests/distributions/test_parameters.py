@@ -16,13 +16,11 @@ def key():
 
 
 @pytest.mark.parametrize("shapes", [((), ()), ((5, 1), (7,))], ids=["scalars", "arrays"])
-def test_parameters_shift_and_scale_the_standard_variate(
-    key, shapes, implementation, x64, maybe_jit
-):
+def test_parameters_shift_and_scale_the_standard_variate(key, shapes, implementation, x64):
     rng = np.random.default_rng(0)
     a, b = rng.uniform(-1, 0, shapes[0]), rng.uniform(0.5, 1, shapes[1])
 
-    @maybe_jit
+    @jax.jit
     def draw(a, b):
         options = {"shape": (5, 7), "implementation": implementation}
         return (
@@ -110,11 +108,11 @@ ZERO_AT = 59535980
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-def test_a_tiny_minval_guards_a_logarithm(dtype, implementation, x64):
+def test_a_tiny_minval_guards_a_logarithm(dtype, implementation, with_x64):
     assert model.uniform(0, model.positions((), ZERO_AT)) == 0
     bounds = [(1e-38, 1), (1e-45, 1), (1e-300, 1), (1e-300, jnp.float32(1)), ([1e-38], 1)]
     bounds += [(jnp.asarray(np.array(1e-38, t)), 1) for t in (np.float32, jnp.bfloat16)]
-    bounds += [(jnp.float64(1e-300), 1), (jnp.float32(1e-38), jnp.float64(1))] if x64 else []
+    bounds += [(jnp.float64(1e-300), 1), (jnp.float32(1e-38), jnp.float64(1))]
     for low, high in bounds:
         options = {"offset": ZERO_AT, "implementation": implementation}
         x = jgpu.uniform(jgpu.key(0), None, dtype, low, high, **options)
