@@ -85,7 +85,7 @@ def sequence(value: Any) -> tuple[Any, ...]:
 
 def static_integer(value: Any, function: str, name: str) -> Any:
     """A Python integer, or a symbolic dimension."""
-    if jax.export.is_symbolic_dim(value):
+    if type(value) is int or jax.export.is_symbolic_dim(value):
         return value
     refuse_mask(value, function, name)
     if not isinstance(value, bool):
@@ -142,7 +142,7 @@ def integer(value: Any, low: int, high: int, function: str, name: str) -> int | 
     elif jax.export.is_symbolic_dim(value):
         return jnp.asarray(value)
     elif _is_host_integer(value):
-        number = value if type(value) is int else static_integer(value, function, name)
+        number = static_integer(value, function, name)
         if low <= number < high:
             return number
         top = "2**63]" if high == 2**63 + 1 else f"{_power(high)})"

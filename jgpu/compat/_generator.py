@@ -69,10 +69,11 @@ def check(generator: Any, function: str) -> None:
         raise TypeError(f"{function}: g is {found}. Make one with {module}.generator(seed).")
     leaves = jax.tree.leaves(generator)
     shapes = tuple(np.shape(leaf) for leaf in leaves)
-    dtypes = {str(getattr(leaf, "dtype", type(leaf).__name__)) for leaf in leaves}
-    if shapes != generator._LEAF_SHAPES or dtypes != {"uint32"}:
+    dtypes = {getattr(leaf, "dtype", type(leaf).__name__) for leaf in leaves}
+    if shapes != generator._LEAF_SHAPES or dtypes != {np.dtype(np.uint32)}:
+        found = " and ".join(sorted(map(str, dtypes)))
         raise ValueError(
-            f"{function}: g has {' and '.join(sorted(dtypes))} leaves of shapes {shapes}, "
+            f"{function}: g has {found} leaves of shapes {shapes}, "
             f"but one generator has uint32 leaves of shapes {generator._LEAF_SHAPES}. "
             "Map over a batch with jax.vmap, and restore saved leaves unchanged and in order."
         )
