@@ -26,4 +26,5 @@ def working(dtype: np.dtype) -> np.dtype:
 def overflow(dtype: np.dtype) -> int:
     """The least magnitude that rounds to no finite value of a float `dtype`."""
     info = jnp.finfo(dtype)
-    return int(info.max) + 2 ** (info.maxexp - info.nmant - 2)
+    # Some releases of ml_dtypes convert a bfloat16 to an integer by way of int64.
+    return int(float(info.max)) + 2 ** (info.maxexp - info.nmant - 2)
