@@ -93,6 +93,13 @@ def test_every_kernel_lowers_for_cuda(variant):
         assert kernels.launches(functools.partial(each.layout.whole_rows, each), own) == 1
 
 
+def test_each_member_of_a_batch_starts_where_a_vector_can_be_stored():
+    kernels.require_mosaic()
+    job, states = job_and_states("torch-cuda", "normal", "float32", size=2**13 + 1)
+    jaxpr = jax.make_jaxpr(functools.partial(job.layout.whole_rows, job))(states)
+    assert f"f32[{2 * (2**13 + 4)}]" in str(jaxpr)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("stream", SIZES)
 def test_large_draws_take_the_kernel_and_small_ones_do_not(stream, kernel):

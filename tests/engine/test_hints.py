@@ -1,13 +1,12 @@
 """What is known of an offset before the program runs selects a faster form, never other values."""
 
 import math
+import random
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import jgpu
 from jgpu._engine import offsets
@@ -18,33 +17,34 @@ from tests import model
 CARRIES = [2**32, 2**33, 2**34, 5 * 2**34]
 
 
-@st.composite
-def placed_draws(draw):
+def placed_draw(rng):
     """An offset as a caller would make it, a shape, and the true position of every element."""
-    shape = tuple(draw(st.lists(st.sampled_from([1, 2, 3, 4, 8]), min_size=1, max_size=3)))
-    margins = [draw(st.sampled_from([0, 1, 2, 4, 6, 1016])) for _ in shape[1:]]
+    shape = tuple(rng.choices([1, 2, 3, 4, 8], k=rng.randint(1, 3)))
+    margins = rng.choices([0, 1, 2, 4, 6, 1016], k=len(shape) - 1)
     whole = (2**40, *(size + margin for size, margin in zip(shape[1:], margins, strict=True)))
-    row = draw(st.sampled_from(CARRIES)) // math.prod(whole[1:]) + draw(st.integers(-9, 1))
-    index = [row, *(draw(st.integers(0, margin)) for margin in margins)]
+    row = rng.choice(CARRIES) // math.prod(whole[1:]) + rng.randint(-9, 1)
+    index = [row, *(rng.randint(0, margin) for margin in margins)]
     strides = [math.prod(whole[axis + 1 :]) for axis in range(len(whole))]
     first = sum(i * stride for i, stride in zip(index, strides, strict=True))
     # Of a JAX integer, jgpu may assume as little as of a traced one.
-    mixed = [jnp.uint32(i) if i < 2**32 and draw(st.booleans()) else i for i in index]
-    kind = draw(st.sampled_from(["tile", "position", "integer"]))
+    mixed = [jnp.uint32(i) if i < 2**32 and rng.random() < 0.3 else i for i in index]
+    kind = rng.choice(["tile", "position", "integer"])
     if kind == "tile":
         steps = zip(np.indices(shape), strides, strict=True)
         return jgpu.tile(mixed, whole), shape, first + sum(i * stride for i, stride in steps)
     offset = first if kind == "integer" else jgpu.position(mixed, whole)
-    for addend in draw(st.lists(st.integers(-5, 5), max_size=2)):
+    for addend in rng.choices(range(-5, 6), k=rng.randint(0, 2)):
         first += addend
-        offset += jnp.int32(addend) if kind == "position" and draw(st.booleans()) else addend
+        offset += jnp.int32(addend) if kind == "position" and rng.random() < 0.3 else addend
     return offset, shape, model.positions(shape, first).astype(np.int64)
 
 
-@settings(max_examples=600, derandomize=True, database=None, deadline=None)
-@given(placed_draws())
-def test_whatever_a_layout_claims_of_its_positions_is_true(placed):
-    offset, shape, positions = placed
+def test_whatever_a_layout_claims_of_its_positions_is_true():
+    for seed in range(2000):
+        check_claims(*placed_draw(random.Random(seed)))
+
+
+def check_claims(offset, shape, positions):
     _, layout = offsets.place(offset, shape, "test")
     pairs = np.stack([2 * positions, 2 * positions + 1], axis=-1)
     for claims, p in (layout, positions), (layout.doubled(), pairs):

@@ -83,6 +83,17 @@ def test_a_sound_variant_does_not_vouch_for_a_broken_one(wrong, options, monkeyp
         lower(lambda key: jgpu.normal(key, 7 * LARGE, **options), jgpu.key(0))
 
 
+@pytest.mark.parametrize("may_carry", [False, True])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_probe_meets_what_its_variant_must_handle_and_nothing_else(aligned, may_carry):
+    layout, addresses = StreamLayout((LARGE,), (1,), aligned, may_carry).probe()
+    assert (layout.whole_blocks, layout.may_carry) == (aligned, may_carry)
+    for _, _, low, high, _ in addresses.tolist():
+        first = high << 32 | low
+        assert (first % 4 == 0) == aligned
+        assert (first >> 34 != (first + layout.row_length) >> 34) == may_carry
+
+
 def _job_of(function):
     (job,) = kernels.jobs(function, jgpu.key(0))
     return job

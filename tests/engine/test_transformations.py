@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jgpu
+from jgpu._engine.dispatch import launch
 from tests import kernels, model
 
 SEED = 9
@@ -36,6 +37,13 @@ def test_vmap_over_tiles_equals_the_whole(implementation):
 
     actual = jax.vmap(draw, out_axes=1)(jnp.arange(4)).reshape(2, 12)
     model.assert_matches(actual, "bits", SEED, model.positions((2, 12)))
+
+
+def test_a_launch_can_be_mapped_over_any_axis_of_its_states():
+    (job,) = kernels.jobs(lambda key: jgpu.bits(key, 3), jgpu.key(0))
+    states = np.uint32([[seed, 0, 0, 0, 0] for seed in range(5)])
+    actual = jax.vmap(lambda state: launch(state, job), in_axes=1)(states.T)
+    np.testing.assert_array_equal(actual, [model.bits(s, model.positions(3)) for s in range(5)])
 
 
 def test_vmap_over_rbg_keys_equals_the_loop():
