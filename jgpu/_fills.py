@@ -64,7 +64,7 @@ def fill_normal(
         mean: A scalar or an array for all leaves, or a tree of them that is a prefix of `like`.
         std: Likewise.
         offset: Where every leaf starts in its stream.
-        stream: The first leaf's stream.
+        stream: The first leaf's stream. See the warning above.
         portable: As in `normal`.
         implementation: As in `bits`.
 
