@@ -17,11 +17,14 @@ from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
 from jgpu.core._portable import portable_normal
-from jgpu.core._variates import hardware_normal, polynomial_normal
+from jgpu.core._variates import half_angle_normal, hardware_normal, polynomial_normal
 
 
 def _variate(words: Words) -> jax.Array:
-    return (hardware_normal if words.hardware else polynomial_normal)(*words.pair())
+    x, y, cosine = words.pair()
+    if x.dtype == np.uint64:
+        return polynomial_normal(x, y, cosine)
+    return (hardware_normal if words.hardware else half_angle_normal)(x, y, cosine)
 
 
 def _shift_and_scale(dtype: np.dtype, z: jax.Array, *moments: jax.Array) -> jax.Array:

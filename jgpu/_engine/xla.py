@@ -19,6 +19,7 @@ from jgpu._engine.distribution import Words
 from jgpu._engine.job import Job, Target
 from jgpu._engine.positions import Positions
 from jgpu.core import _wide
+from jgpu.core._philox import pick
 
 # Smaller jobs are best left as one fusion.
 _LARGE = {"cpu": 2**8, "cuda": 2**20}
@@ -37,9 +38,18 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
     if size == 0:
         return jnp.zeros(shape, job.dtype)
     rows = _Rows(job, state, outer, target)
-    large = whole and isinstance(size, int) and size >= _LARGE.get(target.platform, math.inf)
-    if large and target.platform == "cpu" and layout.whole_blocks:
+    large = isinstance(size, int) and size >= _LARGE.get(target.platform, math.inf)
+    # Among several devices, every shard must be whole blocks, however the rows are split.
+    if (
+        large
+        and target.platform == "cpu"
+        and rows.aligned
+        and length % (4 * target.partitions) == 0
+    ):
         return rows.by_blocks(length // 4).reshape(shape)
+    large = large and whole
+    if large and rows.aligned and 1 < length < 4:
+        return _Rows(job, _with_stored_key(state), outer, target).first_block(length).reshape(shape)
     if large and target.platform == "cpu" and length > _LONG_ROW:
         return rows.by_shifted_blocks(length).reshape(shape)
     if large and target.platform == "cuda" and length % 4 and length > _LONG_ROW:
@@ -73,6 +83,13 @@ class _Rows:
         pairs = zip(self._block(address, block + 1), self._block(address, block), strict=True)
         return self._element([jnp.where(later, *pair) for pair in pairs], position, coefficients)
 
+    def first_block(self, length: int) -> jax.Array:
+        """Rows that are shorter than a block. Each computes its block once, and not once a lane."""
+        address, coefficients, _ = self._grid(())
+        block = self._block(address, address.start >> 2)
+        lanes = [self._element(block, lane, coefficients) for lane in range(length)]
+        return jnp.stack(lax.optimization_barrier(lanes), axis=-1)
+
     def with_tail(self, length: int) -> jax.Array:
         """A multiple of four columns and then the rest, both written in place."""
         body = length - length % 4
@@ -87,7 +104,9 @@ class _Rows:
         def blocks() -> jax.Array:
             address, coefficients, (block, lane) = self._grid(inner)
             words = self._block(address, (address.start >> 2) + block)
-            return self._element(words, lane, coefficients)
+            # LLVM vectorises the blocks only if it unrolls the lanes, and so only if little is
+            # left to do for each lane.
+            return pick([self._element(words, i, coefficients) for i in range(4)], lane)
 
         # A reshape that is fused with the blocks flattens the lanes again. Before JAX 0.11 a
         # barrier does not keep it out, but a conditional does.
@@ -103,7 +122,7 @@ class _Rows:
         return jnp.concatenate([shifted, self.columns(body, length - body)], axis=-1)
 
     def _element(
-        self, block: Sequence[jax.Array], lane: jax.Array, coefficients: Sequence[jax.Array]
+        self, block: Sequence[jax.Array], lane: jax.Array | int, coefficients: Sequence[jax.Array]
     ) -> jax.Array:
         job = self.job
         value = job.finish(job.variate(Words(block, lane)), coefficients)
@@ -136,6 +155,12 @@ class _Rows:
         outer = indices[batch_axes : len(self.shape)]
         start = address.start + counter.distance(outer, self.job.layout.strides)
         return address._replace(start=start), coefficients, indices[len(self.shape) :]
+
+
+def _with_stored_key(state: jax.Array) -> jax.Array:
+    """As one array behind a barrier, a key is derived in one launch, and not piece by piece."""
+    key = lax.optimization_barrier(_wide.join((state[..., 0], state[..., 1])))
+    return jnp.concatenate([jnp.stack(_wide.widen(key), axis=-1), state[..., 2:]], axis=-1)
 
 
 def _hidden_zero(value: jax.Array) -> jax.Array:

@@ -26,6 +26,9 @@ _SINE = {
         5.87297574479995e-12,
     ),
 }
+# sqrt(2) sin(pi v / 2) / v and sqrt(2) cos(pi v / 2), likewise, in float32.
+_HALF_SINE = (2.22144142, -0.913530144, 0.11269653, -0.0066075281, 0.000213292488)
+_HALF_COSINE = (1.4142134, -1.74471107, 0.358709666, -0.0294213503, 0.00120940237)
 # -2 ln(1 + f) / f, for 1 + f within a factor of sqrt(2) of 1. The shorter series in f / (2 + f)
 # needs a division, at which XLA splits a fusion.
 _LOG = {
@@ -62,6 +65,8 @@ _LOG = {
         -0.05982942874122316,
     ),
 }
+# The same to a relative 1.2e-6, which moves no radius by more than 5e-7.
+_SHORT_LOG = (-2.000002, 1.0000223, -0.66629012, 0.49819456, -0.40992729, 0.37336078, -0.2379242)
 # -2 ln(1 - d) / d, for 0 <= d <= 1/32.
 _LOG_NEAR_ONE = (2.0, 0.9999374, 0.68264127)
 
@@ -109,6 +114,15 @@ def polynomial_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> j
     return radius(positive_uniform(x)) * sine(y, cosine)
 
 
+def half_angle_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
+    """The same in float32, in fewer operations where the two members share theirs."""
+    # Read as signed, the word gives half the angle in [-pi / 2, pi / 2], which needs no folding.
+    v = y.astype(np.int32).astype(np.float32) * 2.0**-31
+    s, c = v * horner(_HALF_SINE, v * v), horner(_HALF_COSINE, v * v)
+    r = jnp.sqrt(minus_two_log(positive_uniform(x), _SHORT_LOG))
+    return _choose(cosine, r - r * s * s, r * s * c)
+
+
 def hardware_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
     """The same in float32, for a kernel with `approx_math`, where each function is one opcode."""
     u = positive_uniform(x)
@@ -122,6 +136,11 @@ def hardware_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax
 
 def radius(u: jax.Array) -> jax.Array:
     """`sqrt(-2 ln u)` for a normal float32 or float64 `u` in (0, 1]."""
+    return jnp.sqrt(minus_two_log(u))
+
+
+def minus_two_log(u: jax.Array, series: Sequence[float] | None = None) -> jax.Array:
+    """`-2 ln u` in plain arithmetic, which a CPU vectorises where it might not a logarithm."""
     width, real, signed = _types(u)
     shift = np.finfo(real).nmant
     # u = (1 + f) * 2**exponent, with 1 + f within a factor of sqrt(2) of 1.
@@ -129,7 +148,7 @@ def radius(u: jax.Array) -> jax.Array:
     exponent = (bits - np.array(math.sqrt(0.5), real).view(signed)[()]) >> shift
     f = lax.bitcast_convert_type(bits - (exponent << shift), real) - 1
     octaves = exponent.astype(np.int32).astype(real)
-    return jnp.sqrt(f * horner(_LOG[width], f) - octaves * math.log(4))
+    return f * horner(series or _LOG[width], f) - octaves * math.log(4)
 
 
 def sine(word: jax.Array, cosine: jax.Array | bool) -> jax.Array:

@@ -4,7 +4,7 @@ import pytest
 
 from jgpu.core import box_muller, unit_uniform
 from jgpu.core._portable import portable_normal
-from jgpu.core._variates import hardware_normal, polynomial_normal
+from jgpu.core._variates import half_angle_normal, hardware_normal, polynomial_normal
 from tests import kernels, model
 
 
@@ -23,6 +23,11 @@ def test_box_muller_follows_the_formula_on_hard_words(x64, maybe_jit):
     actual = maybe_jit(box_muller)(x, y)
     assert actual[0].dtype == np.float32
     np.testing.assert_allclose(actual, model.box_muller(x, y), rtol=0, atol=2e-6)
+
+
+def test_the_half_angle_form_follows_the_formula_on_hard_words():
+    x, y = model.hard_words(2**17)
+    np.testing.assert_allclose(pair(half_angle_normal)(x, y), model.box_muller(x, y), 0, 5e-6)
 
 
 def test_extreme_words_reach_6_76_on_both_sides_and_zero():
@@ -47,7 +52,9 @@ def test_portable_arithmetic_is_as_documented_and_accurate():
     np.testing.assert_allclose(actual, model.box_muller(x, y), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize("form", [hardware_normal, polynomial_normal, portable_normal])
+@pytest.mark.parametrize(
+    "form", [half_angle_normal, hardware_normal, polynomial_normal, portable_normal]
+)
 def test_every_form_follows_the_formula_inside_a_kernel(form):
     x, y = model.hard_words(2**22 if kernels.ON_GPU else 2**12)
     kernels.require_kernel()

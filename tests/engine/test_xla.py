@@ -14,7 +14,7 @@ from tests import model
 @pytest.mark.parametrize("target", [Target("cpu"), Target("cuda"), Target("other", partitions=2)])
 @pytest.mark.parametrize(
     ("columns", "stride", "offset"),
-    [(12, 16, 2**34 - 20), (13, 13, 8), (34, 41, 2**64 - 9), (35, 36, 4)],
+    [(12, 16, 2**34 - 20), (13, 13, 8), (34, 41, 2**64 - 9), (35, 36, 4), (3, 8, 12)],
 )
 def test_every_form_follows_the_model(target, columns, stride, offset, monkeypatch, with_x64):
     monkeypatch.setattr(xla, "_LARGE", {"cpu": 1, "cuda": 1})
