@@ -21,6 +21,7 @@ from jgpu._distributions.normal import lognormal, normal
 from jgpu._distributions.uniform import uniform
 from jgpu._engine.offsets import Position, Tile, position, tile
 from jgpu._fills import fill_lognormal, fill_normal, fill_uniform
+from jgpu._fuse.api import explain, fuse
 from jgpu._keys import key
 
 __all__ = [
@@ -37,10 +38,12 @@ __all__ = [
     "compare",
     "compat",
     "core",
+    "explain",
     "exponential",
     "fill_lognormal",
     "fill_normal",
     "fill_uniform",
+    "fuse",
     "isclose",
     "key",
     "lognormal",

@@ -7,6 +7,11 @@ import jax
 from jax.sharding import NamedSharding
 
 
+def platform(device: jax.Device) -> str:
+    """The name that lowering rules know a device's platform by."""
+    return "cuda" if "cuda" in device.client.platform_version.lower() else device.platform
+
+
 def partitions(context: Any) -> int:
     """The number of devices among which the compiler may split the program that it is lowering."""
     axes = context.module_context.axis_context

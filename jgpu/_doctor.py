@@ -2,6 +2,7 @@
 
 import functools
 import re
+import statistics
 import subprocess
 import timeit
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 import jgpu
+from jgpu import _devices
 from jgpu._distributions.normal import NORMAL
 from jgpu._engine import offsets, support
 from jgpu._engine.job import Job, Target
@@ -22,7 +24,7 @@ _NORMALS = [-0.9246624, 0.9911375, -0.4820686, -0.6176088]
 def main() -> int:
     """Print the report, and return 1 if a check fails."""
     device = jax.devices()[0]
-    platform = "cuda" if "cuda" in device.client.platform_version.lower() else device.platform
+    platform = _devices.platform(device)
     size = 2**28 if platform == "cuda" else 2**24
     print(f"device     {device.device_kind} ({jax.device_count()} in all), JAX {jax.__version__}")
     if platform != "cuda":
@@ -69,7 +71,7 @@ def _report(name: str, check: Callable[[], object]) -> bool:
 
 
 def _seconds(normal: Callable[..., jax.Array], key: jax.Array, size: int) -> float:
-    draw = jax.jit(functools.partial(normal, shape=(size,), dtype=np.float32))
+    draw = functools.partial(normal, shape=(size,), dtype=np.float32)
     calls = 1 if jax.default_backend() == "cpu" else 20
 
     def batch() -> None:
@@ -77,7 +79,7 @@ def _seconds(normal: Callable[..., jax.Array], key: jax.Array, size: int) -> flo
             draw(key)
         draw(key).block_until_ready()
 
-    return min(timeit.repeat(batch, number=1, repeat=4)) / calls
+    return statistics.median(timeit.repeat(batch, number=1, repeat=5)) / calls
 
 
 def _advise_on_unused_gpu() -> None:

@@ -1,7 +1,6 @@
 """Running and lowering Pallas kernels on machines with and without a GPU."""
 
 import contextlib
-import functools
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -12,6 +11,8 @@ from jax import lax
 from jax.extend.core import subjaxprs
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+
+from jgpu._fuse.operations import plainly
 
 ON_GPU = jax.default_backend() == "gpu"
 CONFIG = "mhlo.backend_config"
@@ -71,34 +72,43 @@ def gpu_or_interpreter():
         if not ON_GPU:
             stack.enter_context(plgpu.force_gpu_interpret_mode())
             stack.enter_context(mock.patch("jgpu.compat._kernel._store_matrix", store_matrix))
+            # Nor can it run inline code, and its functions are accurate without.
+            exact = mock.patch("jgpu._fuse.kernel._exact", lambda _, *call: plainly(*call))
+            stack.enter_context(exact)
         yield
 
 
-@functools.cache
-def interpreted(kernel):
-    """A layout's `kernel` method, as a callback into the interpreter, for a CPU program."""
-    jitted = jax.jit(lambda job, state: kernel(job.layout, job, state), static_argnums=0)
+def interpreted(launch):
+    """The launcher, as a callback into the interpreter that any CPU program can hold."""
 
-    def run(job, state):
-        # The interpreter's own callbacks see only the global setting.
-        before = jax.config.jax_enable_x64
-        jax.config.update("jax_enable_x64", True)
-        try:
-            with gpu_or_interpreter():
-                result = np.asarray(jitted(job, jax.device_put(state, jax.devices()[-1])))
-        finally:
-            jax.config.update("jax_enable_x64", before)
-        return result.reshape(-1).view(np.uint8).reshape(*result.shape, result.itemsize)
+    def callback(body, operands, grid, outputs, *shared, **options):
+        jitted = jax.jit(lambda *xs: launch(body, xs, grid, outputs, *shared, **options))
+        types = [(x.shape, x.dtype) for x in operands]
 
-    def in_fresh_thread(job, state):
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(run, job, np.asarray(state)).result()
+        def run(*raw):
+            arrays = [
+                np.asarray(x).view(t).reshape(s) for x, (s, t) in zip(raw, types, strict=True)
+            ]
+            # The interpreter's own callbacks see only the global setting.
+            before = jax.config.jax_enable_x64
+            jax.config.update("jax_enable_x64", True)
+            try:
+                with gpu_or_interpreter():
+                    results = jax.device_get(jitted(*jax.device_put(arrays, jax.devices()[-1])))
+            finally:
+                jax.config.update("jax_enable_x64", before)
+            return [x.view(np.uint8).reshape(len(x), -1) for x in results]
 
-    def callback(layout, job, state):
-        raw = jax.ShapeDtypeStruct((*state.shape[:-1], *layout.shape, job.dtype.itemsize), np.uint8)
-        result = jax.pure_callback(functools.partial(in_fresh_thread, job), raw, state)
-        if job.dtype.itemsize == 1:
-            return result[..., 0].astype(job.dtype)
-        return lax.bitcast_convert_type(result, job.dtype)
+        def in_fresh_thread(*raw):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(run, *map(np.asarray, raw)).result()
+
+        # As bytes, since a callback narrows 64-bit arrays.
+        specs = [jax.ShapeDtypeStruct((size, t.itemsize), np.uint8) for size, t in outputs]
+        raw = jax.pure_callback(in_fresh_thread, specs, *(x.ravel().view("u1") for x in operands))
+        return [
+            x[:, 0].astype(t) if t.itemsize == 1 else lax.bitcast_convert_type(x, t)
+            for x, (_, t) in zip(raw, outputs, strict=True)
+        ]
 
     return callback

@@ -26,6 +26,8 @@ SIGNATURES = {
     "fill_uniform": f"(key, like, *, minval=0.0, maxval=1.0, {PLACE})",
     "fill_normal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
     "fill_lognormal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
+    "fuse": "(function)",
+    "explain": "(function, *args)",
     "position": "(index, shape)",
     "tile": "(start, shape)",
     "core.key_words": "(key)",

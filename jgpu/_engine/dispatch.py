@@ -4,6 +4,7 @@ Only then are the platform and the number of devices known.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,19 +16,22 @@ from jgpu import _devices
 from jgpu._engine import support
 from jgpu._engine.job import Job, Layout, Target
 
-_launch_p = Primitive("jgpu_launch")
+# The name of the function that `jit` compiles for a draw.
+PROGRAM = "jgpu_draw"
+launch_p = Primitive("jgpu_launch")
 
 
 def launch(state: jax.Array, job: Job[Layout], implementation: str | None = None) -> jax.Array:
     """Run `job` on `state`, a uint32 vector. `vmap` adds leading axes and keeps one launch.
 
     All traced inputs are packed into one operand, so the result varies over exactly the
-    `shard_map` axes that it does.
+    `shard_map` axes that it does. Beside the public values, `implementation` may be "fastest":
+    the result is stored, so the kernel runs wherever it pays.
     """
-    return _launch_p.bind(state, job=job, implementation=implementation)
+    return launch_p.bind(state, job=job, implementation=implementation)
 
 
-@_launch_p.def_impl
+@launch_p.def_impl
 def _run(state: jax.Array, *, job: Job[Layout], implementation: str | None) -> jax.Array:
     with jax.disable_jit(False):
         return _jitted_launch(state, job, implementation)
@@ -36,7 +40,7 @@ def _run(state: jax.Array, *, job: Job[Layout], implementation: str | None) -> j
 _jitted_launch = jax.jit(launch, static_argnums=(1, 2))
 
 
-@_launch_p.def_abstract_eval
+@launch_p.def_abstract_eval
 def _result_type(state: Any, *, job: Job[Layout], implementation: str | None) -> Any:
     spec = PartitionSpec(*tuple(state.sharding.spec)[: state.ndim - 1])
     shape = (*state.shape[:-1], *job.layout.shape)
@@ -46,43 +50,54 @@ def _result_type(state: Any, *, job: Job[Layout], implementation: str | None) ->
 def _batch(_: Any, operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int | None]:
     (state,), (axis,) = operands, axes
     if axis is None:
-        return _launch_p.bind(state, **params), None
-    return _launch_p.bind(jax.numpy.moveaxis(state, axis, 0), **params), 0
+        return launch_p.bind(state, **params), None
+    return launch_p.bind(jax.numpy.moveaxis(state, axis, 0), **params), 0
 
 
-batching.fancy_primitive_batchers[_launch_p] = _batch
+batching.fancy_primitive_batchers[launch_p] = _batch
 
 
-def _lower(
-    platform: str, ctx: Any, state: Any, *, job: Job[Layout], implementation: str | None
-) -> Any:
-    (operand,) = ctx.avals_in
-    target = Target(
+def target_of(ctx: Any, platform: str) -> Target:
+    """What the program of a lowering rule's context is for."""
+    module = ctx.module_context
+    return Target(
         platform=platform,
         partitions=_devices.partitions(ctx),
-        exported=ctx.module_context.lowering_parameters.for_export,
+        exported=module.lowering_parameters.for_export,
+        eager=module.module.operation.attributes["sym_name"].value == f"jit_{PROGRAM}",
     )
-    kernel = support.takes_kernel(job, operand.shape[:-1], target, implementation)
 
-    def function(state: jax.Array) -> jax.Array:
+
+def lower_plainly(
+    function: Callable[..., Sequence[jax.Array]], ctx: Any, operands: Any, *, kernel: bool
+) -> Any:
+    """Lower `function`, traced with x64 on, and on operands that name no mesh."""
+
+    def traced(*arrays: jax.Array) -> Sequence[jax.Array]:
         with jax.enable_x64(True):
-            return job.layout.kernel(job, state) if kernel else job.layout.xla(job, state, target)
+            return function(*arrays)
 
     # Without explicit axes the program carries no sharding constraints, so the partitioner gives
     # it the sharding of whatever consumes it.
     mesh = jax.sharding.get_abstract_mesh()
     mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
-    plain = jax.core.ShapedArray(operand.shape, operand.dtype)
+    inner = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype) for x in ctx.avals_in])
     # Mosaic traces again as it lowers. XLA keeps the caller's setting, which sizes symbolic shapes.
-    x64 = kernel or jax.enable_x64.value
-    with jax.sharding.use_abstract_mesh(mesh), jax.enable_x64(x64):
-        rule = mlir.lower_fun(function, multiple_results=False)
-        inner = ctx.replace(avals_in=[plain])
-        results = rule(inner, state)
+    with jax.sharding.use_abstract_mesh(mesh), jax.enable_x64(kernel or jax.enable_x64.value):
+        results = mlir.lower_fun(traced)(inner, *operands)
     ctx.set_tokens_out(inner.tokens_out)
     return results
 
 
-mlir.register_lowering(_launch_p, functools.partial(_lower, "other"))
-for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(_launch_p, functools.partial(_lower, _platform), platform=_platform)
+def _lower(
+    platform: str, ctx: Any, state: Any, *, job: Job[Layout], implementation: str | None
+) -> Any:
+    target = target_of(ctx, platform)
+    kernel = support.takes_kernel(job, ctx.avals_in[0].shape[:-1], target, implementation)
+    form = job.layout.kernel if kernel else functools.partial(job.layout.xla, target=target)
+    return lower_plainly(lambda state: [form(job, state)], ctx, [state], kernel=kernel)
+
+
+for _platform in None, "cpu", "cuda":
+    _rule = functools.partial(_lower, _platform or "other")
+    mlir.register_lowering(launch_p, _rule, platform=_platform)

@@ -13,7 +13,7 @@ from jax.sharding import Sharding
 
 from jgpu import _checks
 from jgpu._checks import Integer, describe
-from jgpu._engine import finishing, offsets, sharding
+from jgpu._engine import dispatch, finishing, offsets, sharding
 from jgpu._engine.distribution import Distribution
 from jgpu._engine.job import Job
 from jgpu._engine.offsets import Offset
@@ -129,34 +129,25 @@ def _program(
 ) -> Callable[..., jax.Array]:
     """The jitted draw. A start or a stream of 0 is passed as None, to save its copy."""
 
-    def jgpu_draw(key: jax.Array, start: Any, stream: Any, *operands: jax.Array) -> jax.Array:
+    def program(key: jax.Array, start: Any, stream: Any, *operands: jax.Array) -> jax.Array:
         stream = jnp.uint32(0) if stream is None else stream.astype(np.uint32)
         address = *key_words(key), *offsets.words(start), stream
         wanted = out_sharding or sharding.of_operands(operands, job.layout.shape)
         values = functools.partial(_values, job, implementation)
         return sharding.run(values, wanted, address, operands)
 
-    return jax.jit(jgpu_draw)
+    program.__name__ = dispatch.PROGRAM
+    return jax.jit(program)
 
 
 def _values(
     job: Job[StreamLayout], implementation: str | None, address: Any, operands: Sequence[Any]
 ) -> jax.Array:
-    if job.dtype.kind == "c":
-        return _complex_values(job, implementation, address, operands)
-    if not finishing.is_one_launch(job, operands):
-        # XLA fuses its variates with what finishes them, where the kernel needs a second pass.
-        implementation = implementation or "xla"
-    return finishing.values(job, address, operands, implementation)
-
-
-def _complex_values(
-    job: Job[StreamLayout], implementation: str | None, address: Any, operands: Sequence[Any]
-) -> jax.Array:
-    """A complex variate is the two real ones at twice its position."""
+    if job.dtype.kind != "c":
+        return finishing.values(job, address, operands, implementation)
+    # A complex variate is the two real ones at twice its position.
     k0, k1, *start, stream = address
     address = k0, k1, *_wide.add(start, start), stream
-    implementation = implementation or ("xla" if any(x.ndim for x in operands) else None)
     parts = finishing.variates(replace(job, layout=job.layout.doubled()), address, implementation)
     operands = [finishing.at_rank(x, len(job.layout.shape)) for x in operands]
     return finishing.finish(job, lax.complex(parts[..., 0], parts[..., 1]), operands)

@@ -28,6 +28,7 @@ class Target:
     platform: str  # "cpu", "cuda" or "other"
     partitions: int = 1
     exported: bool = False
+    eager: bool = False  # The program is one draw of jgpu's, and no caller's.
 
 
 class Layout(Protocol):

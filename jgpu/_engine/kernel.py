@@ -4,6 +4,8 @@ The kernel sees a job as rows of consecutive positions, each with a state of its
 fills one span of one row, and each of its threads computes whole Philox blocks.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -19,7 +21,7 @@ from jgpu._engine.mosaic import THREADS, in_turns
 from jgpu._engine.positions import Positions
 from jgpu.core import _wide
 
-_LEAST_TILE = 4 * THREADS
+LEAST_TILE = 4 * THREADS
 # For words of 32 bits, and half as many of 64. Larger tiles run out of registers.
 _MOST_TILE = 4096
 
@@ -34,52 +36,108 @@ def run(job: Job[Positions], state: jax.Array) -> jax.Array:
         indices = jnp.indices(layout.shape[: layout.outer_axes], np.uint64, sparse=True)
         state = counter.advance(state, counter.distance(indices, layout.strides).ravel())
     # Mosaic has no masked store, so a row too short for one program is drawn longer and cut.
-    length = max(layout.row_length, _LEAST_TILE - THREADS)
+    length = max(layout.row_length, LEAST_TILE - THREADS)
     rows = _fill_rows(job, state.reshape(-1, state.shape[-1]), length)
     return rows[:, : layout.row_length].reshape(shape)
 
 
 def _fill_rows(job: Job[Positions], states: jax.Array, length: int) -> jax.Array:
-    # Where blocks line up with the output, each thread stores its own. Otherwise a program
-    # computes a tile a little longer than its span, and shifts it in shared memory.
-    direct = job.layout.whole_blocks and length >= _LEAST_TILE
-    slack = 0 if direct else THREADS
-    tile = _tile_size(length, slack, _MOST_TILE >> job.wide)
-    span = tile - slack
+    spans = Spans.cover(length, job.layout.whole_blocks, _MOST_TILE >> job.wide)
+    hardware, rows = not job.wide, len(states)
 
     def body(index: list[jax.Array], state_ref: Any, out_ref: Any, *shared: Any) -> None:
-        row = index[0]
-        # The last span backs up to end with the row, and writes some values a second time.
-        column = jnp.minimum(index[1] * span, length - span)
-        # With lanes on an axis of their own, a thread's four elements are certain to share a block.
-        # From a flat index the compiler works that out only some of the time.
-        grid = (tile // 4, 4)
-        i, lane = (
-            plgpu.broadcasted_iota(np.uint32, grid, a, layout=in_turns(grid, 4)) for a in (0, 1)
-        )
-        address = counter.Address.read(lambda word: state_ref[row, word])
-        coefficients = job.unpack(lambda word: state_ref[row, word], counter.WORDS, grid)
-        position = address.start + column.astype(np.uint64)
-        block = (position >> 2) + i.astype(np.uint64)
-        if not job.layout.may_carry:
-            # With one high word for all threads, part of Philox's first rounds is done only once.
-            block = _wide.join((_wide.widen(block)[0], _wide.widen(position >> 2)[1]))
-        variate = job.variate(Words(address.block(block, job.wide), lane, hardware=not job.wide))
-        values = job.finish(variate, coefficients).astype(out_ref.dtype).reshape(tile)
+        row, column = index[0], spans.column(index[1])
+        values = spans.values(job, lambda word: state_ref[row, word], column, hardware, *shared)
+        out_ref[pl.ds(row * length + column, spans.span)] = values.astype(out_ref.dtype)
 
-        if not direct:
-            shared[0][...] = values
-            wanted = shared[0].at[pl.ds((position & 3).astype(np.int32), span)]
-            values = plgpu.load(wanted, layout=in_turns((span,), 1), optimized=False)
-        out_ref[pl.ds(row * length + column, span)] = values
-
-    rows = len(states)
-    grid = rows, pl.cdiv(length, span)
-    values = mosaic.launch(job, body, [states], grid, rows * length, shared=0 if direct else tile)
+    outputs, shared = [(rows * length, job.dtype)], spans.shared(job)
+    (values,) = mosaic.launch(
+        body, [states], (rows, spans.count), outputs, shared, hardware=hardware
+    )
     return values.reshape(rows, length)
 
 
-def _tile_size(length: int, slack: int, most: int) -> int:
-    """The tile that covers a row with the least work, counting a program's start as 256 more."""
-    tiles = range(_LEAST_TILE, min(most, length + slack) + 1, _LEAST_TILE)
-    return min(tiles, key=lambda tile: pl.cdiv(length, tile - slack) * (tile + 256))
+@dataclass(frozen=True)
+class Spans:
+    """How a row of `length` elements is cut among programs.
+
+    Where blocks line up with the row, a span is a tile, and each thread keeps its own blocks.
+    Otherwise a program computes a tile a little longer than its span, and shifts it in shared
+    memory.
+    """
+
+    length: int
+    tile: int
+    span: int
+
+    @classmethod
+    def cover(cls, length: int, whole_blocks: bool, most_tile: int) -> "Spans":
+        """Those that take the least work, counting a program's start as 256 elements more."""
+        slack = 0 if whole_blocks and length >= LEAST_TILE else THREADS
+        tiles = range(LEAST_TILE, min(most_tile, length + slack) + 1, LEAST_TILE)
+        choices = (cls(length, tile, tile - slack) for tile in tiles)
+        return min(choices, key=lambda spans: spans.count * (spans.tile + 256))
+
+    @property
+    def count(self) -> int:
+        return -(-self.length // self.span)
+
+    @property
+    def threads(self) -> Any:
+        """How a span's elements are spread over the threads."""
+        return in_turns((self.span,), 4 if self.span == self.tile else 1)
+
+    def shared(self, job: Job[Any]) -> list[mosaic.Vector]:
+        """The shared memory that `values` needs."""
+        return [] if self.span == self.tile else [(self.tile, job.dtype)]
+
+    def column(self, number: jax.Array) -> jax.Array:
+        """Where a span begins. The last backs up to end with the row, and so repeats elements."""
+        return jnp.minimum(number * self.span, self.length - self.span)
+
+    def values(
+        self,
+        job: Job[Positions],
+        word: Callable[[int], jax.Array],
+        distance: jax.Array,
+        hardware: bool,
+        *shared: Any,
+    ) -> jax.Array:
+        """A span of elements, from `distance` positions past the start of the state in `word`."""
+        blocks = block_iota(self.tile, 0).astype(np.uint64)
+        values, position = elements(job, word, distance, blocks, hardware)
+        if not shared:
+            return values.reshape(self.tile)
+        shared[0][...] = values.reshape(self.tile).astype(shared[0].dtype)
+        wanted = shared[0].at[pl.ds((position & 3).astype(np.int32), self.span)]
+        values = plgpu.load(wanted, layout=self.threads, optimized=False)
+        return values != 0 if job.dtype == bool else values
+
+
+def block_iota(tile: int, axis: int) -> jax.Array:
+    """For `[tile // 4, 4]`, each element's block on axis 0, or its lane on axis 1.
+
+    With lanes on an axis of their own, a thread's four elements are certain to share a block. From
+    a flat index the compiler works that out only some of the time.
+    """
+    grid = (tile // 4, 4)
+    return plgpu.broadcasted_iota(np.uint32, grid, axis, layout=in_turns(grid, 4))
+
+
+def elements(
+    job: Job[Positions],
+    word: Callable[[int], jax.Array],
+    distance: jax.Array,
+    blocks: jax.Array,
+    hardware: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """The elements so many `blocks` on from the position at `distance`, and that position."""
+    address = counter.Address.read(word)
+    position = address.start + distance.astype(np.uint64)
+    block = (position >> 2) + blocks
+    if not job.layout.may_carry:
+        # With one high word for all threads, part of Philox's first rounds is done only once.
+        block = _wide.join((_wide.widen(block)[0], _wide.widen(position >> 2)[1]))
+    words = Words(address.block(block, job.wide), block_iota(blocks.size, 1), hardware)
+    values = job.finish(job.variate(words), job.unpack(word, counter.WORDS, blocks.shape))
+    return values.astype(job.dtype), position

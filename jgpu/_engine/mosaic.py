@@ -10,54 +10,58 @@ import numpy as np
 from jax import lax
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from jgpu._engine.job import Job
-
 # In one program.
 THREADS = 128
+# A vector: its length and its dtype.
+Vector = tuple[int, np.dtype]
 
 
 def launch(
-    job: Job[Any],
     body: Callable[..., None],
     operands: Sequence[jax.Array],
     grid: Sequence[int],
-    size: int,
-    shared: int = 0,
-) -> jax.Array:
-    """A vector of `size` elements, filled by `body(index, *operand_refs, out_ref)` over `grid`.
+    outputs: Sequence[Vector],
+    shared: Sequence[Vector] = (),
+    *,
+    hardware: bool,
+) -> list[jax.Array]:
+    """The `outputs`, filled by `body(index, *operand_refs, *output_refs, *shared_refs)`.
 
-    `index` is the program's place in the grid. With `shared`, a last argument is shared memory for
-    so many elements. The body rounds each element to `out_ref.dtype`.
+    `index` is the program's int64 place in `grid`. Mosaic cannot store bools, so the body converts
+    each value to its reference's dtype. With `hardware`, functions such as `log` are one opcode.
     """
-    # Mosaic cannot store bools.
-    dtype = np.dtype(np.uint8) if job.dtype == bool else job.dtype
 
     def jgpu_kernel(*refs: Any) -> None:
-        body(_unravel(lax.axis_index("program").astype(np.uint32), grid), *refs)
+        body(unravel(lax.axis_index("program"), grid), *refs)
 
     values = plgpu.kernel(
         jgpu_kernel,
-        out_type=jax.ShapeDtypeStruct((size,), dtype),
-        scratch_types=[plgpu.SMEM((shared,), dtype)] if shared else [],
+        out_type=[jax.ShapeDtypeStruct((size,), storable(dtype)) for size, dtype in outputs],
+        scratch_types=[plgpu.SMEM((size,), storable(dtype)) for size, dtype in shared],
         grid=(math.prod(grid),),
         grid_names=("program",),
         compiler_params=plgpu.CompilerParams(
-            approx_math=not job.wide,
+            approx_math=hardware,
             # Lane lowering keeps a word unsigned when it is cast to int32: wrong numbers, no error.
             lowering_semantics=plgpu.LoweringSemantics.Warpgroup,
             unsafe_no_auto_barriers=not shared,
         ),
     )(*operands)
     # XLA fails to compile an update-slice that it fuses with the kernel whose result it updates.
-    return lax.optimization_barrier(values).astype(job.dtype)
+    values = lax.optimization_barrier(values)
+    return [value.astype(dtype) for value, (_, dtype) in zip(values, outputs, strict=True)]
 
 
-def _unravel(program: jax.Array, grid: Sequence[int]) -> list[jax.Array]:
-    """The index is int64, since a narrower place in the output would wrap without an error."""
-    index = []
+def storable(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.uint8 if dtype == np.bool_ else dtype)
+
+
+def unravel(number: jax.Array, grid: Sequence[int]) -> list[jax.Array]:
+    """An index into `grid`. It is int64, since a narrower place would wrap without an error."""
+    number, index = number.astype(np.uint32), []
     for count in map(np.uint32, reversed(grid)):
-        index.append(lax.rem(program, count).astype(np.int64) if count > 1 else jnp.int64(0))
-        program = lax.div(program, count)
+        index.append(lax.rem(number, count).astype(np.int64) if count > 1 else jnp.int64(0))
+        number = lax.div(number, count)
     return index[::-1]
 
 

@@ -101,5 +101,6 @@ def launch(
         program = Program(job, lanes, threads, *place, coefficients, refs[-1], member * stride)
         body(program, state_ref, *refs[:-1])
 
-    values = mosaic.launch(job, run, operands, (batch, *grid), batch * stride)
+    outputs = [(batch * stride, job.dtype)]
+    (values,) = mosaic.launch(run, operands, (batch, *grid), outputs, hardware=not job.wide)
     return values.reshape(batch, stride)[:, :size]

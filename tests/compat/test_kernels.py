@@ -73,7 +73,11 @@ def test_xorwow_in_parallel_runs_equals_one_run():
     [v if v in INTERPRETED else pytest.param(v, marks=pytest.mark.gpu) for v in VARIANTS],
     ids="-".join,
 )
-def test_the_kernel_and_its_tail_equal_xla(variant, kernel):
+def test_the_kernel_and_its_tail_equal_xla(variant, kernel, monkeypatch):
+    if not kernels.ON_GPU:
+        # The interpreter's time goes by the number of programs.
+        monkeypatch.setattr("jgpu.compat.curand._philox._TILE", 2**15)
+        monkeypatch.setattr("jgpu.compat.curand._xorwow._TILE", 2**11)
     job, states = job_and_states(*variant)
     assert_equals_the_cpu_form(job.layout.kernel, job, states)
 

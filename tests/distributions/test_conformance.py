@@ -91,8 +91,8 @@ def test_every_variant_of_the_kernel_lowers_for_cuda(case, dtype, with_x64):
 @pytest.mark.gpu
 @every_case
 def test_a_large_draw_follows_the_formula_on_the_backend_that_is_chosen(case, kernel):
-    key = jgpu.key(SEED)
-    compiled = jax.jit(lambda key: case.draw(key, 2**23, **case.examples)).lower(key).compile()
+    key, draw = jgpu.key(SEED), jgpu.fuse(lambda key: case.draw(key, 2**23, **case.examples))
+    compiled = jax.jit(draw).lower(key).compile()
     actual = compiled(key)
     assert ("mosaic_gpu" in compiled.as_text()) == (actual.dtype != bool)
     case.check(actual, SEED, model.positions(2**23), **case.examples)
@@ -111,6 +111,18 @@ def test_vmap_over_keys_tiles_streams_and_parameters_equals_the_loop(case, imple
     for i, actual in enumerate(batch):
         p = model.positions((2, whole[1]), int(rows[i]) * whole[1])[:, 3:8]
         case.check(actual, i, p, i + 5, **{name: float(x[i]) for name, x in parameters.items()})
+
+
+@every_case
+def test_a_fused_draw_follows_the_formula(case, kernel, always):
+    def function(key, x):
+        return jnp.where(x > 0, case.draw(key, x.shape, offset=OFFSET, **case.examples), False)
+
+    arguments = jgpu.key(SEED), np.ones(700, np.float32)
+    with jax.numpy_dtype_promotion("standard"):
+        assert "one kernel, with" in jgpu.explain(function, *arguments)
+        actual = jgpu.fuse(function)(*arguments)
+    case.check(actual, SEED, model.positions(700, OFFSET), **case.examples)
 
 
 @every_case

@@ -57,6 +57,22 @@ def test_a_cpu_keeps_its_lanes_behind_a_conditional():
     assert set(re.findall(r"= u32\[([\d,]*)\]\S* xor\(", text)) == {"256,4"}
 
 
+def test_a_cpu_selects_its_lane_last():
+    job = vector(1024, NORMAL, F32, aligned=True)
+    jaxpr = jax.make_jaxpr(functools.partial(job.layout.xla, job, target=CPU))(state())
+    (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
+    assert cond.params["branches"][1].eqns[-1].params.get("name") == "_where"
+    assert str(jaxpr).count(" sqrt ") == 4
+
+
+def test_each_cpu_of_several_has_whole_blocks_where_the_shards_allow():
+    def text(length):
+        return lowered(vector(length, aligned=True), Target("cpu", partitions=8)).as_text()
+
+    assert "tensor<256x4xui32>" in text(1024)
+    assert "x4xui32>" not in text(1028)
+
+
 @pytest.mark.parametrize(
     ("job", "target", "wide", "narrow"),
     [
@@ -76,6 +92,12 @@ def test_a_large_odd_row_is_whole_blocks_and_a_tail():
     assert gpu.count("dynamic_update_slice") == 2
     assert f"tensor<{2**20}xui32>" in gpu
     assert f"tensor<{2**18}x4xui32>" in cpu
+
+
+def test_a_row_shorter_than_a_block_computes_it_once_from_a_stored_key():
+    text = lowered(vector(3, aligned=True), CUDA, 2**20).as_text()
+    assert len(re.findall(rf"stablehlo.multiply.*<{2**20}xui64>", text)) == 20
+    assert text.count("optimization_barrier") == 2
 
 
 def test_a_portable_draw_s_rounding_cannot_be_skipped():
@@ -108,8 +130,10 @@ def test_a_word_that_a_kernel_casts_to_int32_is_signed():
     def body(_, words_ref, out_ref):
         out_ref[...] = lax.bitcast_convert_type(words_ref[...], np.int32).astype(F32)
 
-    job = vector(512, NORMAL, F32)
-    text = kernels.mosaic_text(lambda x: mosaic.launch(job, body, [x], [1], 512), state(words=512))
+    def launch(words):
+        return mosaic.launch(body, [words], [1], [(512, F32)], hardware=True)
+
+    text = kernels.mosaic_text(launch, state(words=512))
     assert "sitofp" in text
     assert "uitofp" not in text
 

@@ -64,12 +64,22 @@ def test_every_offset_modulo_four_across_several_programs(dtype, kernel, with_x6
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("offset", [0, 5 * 2**34 - 2**23, 2**34 - 2**22, 2**34 - 2**22 + 1])
-def test_a_large_draw_takes_the_kernel_unasked_and_is_accurate(offset, kernel):
+def test_a_large_draw_takes_the_kernel_under_fuse_and_is_accurate(offset, kernel):
     key = jgpu.key(SEED)
-    compiled = jax.jit(lambda key: jgpu.normal(key, 2**23, offset=offset)).lower(key).compile()
+    compiled = jax.jit(jgpu.fuse(lambda key: jgpu.normal(key, 2**23, offset=offset)))
+    compiled = compiled.lower(key).compile()
     assert "mosaic_gpu" in compiled.as_text()
     assert compiled.memory_analysis().temp_size_in_bytes < 2**16
     model.assert_matches(compiled(key), "normal", SEED, model.positions(2**23, offset))
+
+
+@pytest.mark.gpu
+def test_an_eager_draw_has_the_kernel_s_last_bits_mapped_or_not(kernel):
+    key = jgpu.key(SEED)
+    named = {i: jgpu.normal(key, 2**23, implementation=i) for i in ("pallas", "xla")}
+    assert (named["pallas"] != named["xla"]).any()
+    assert (jgpu.normal(key, 2**23) == named["pallas"]).all()
+    assert (jax.vmap(lambda key: jgpu.normal(key, 2**23))(key[None])[0] == named["pallas"]).all()
 
 
 @pytest.mark.gpu

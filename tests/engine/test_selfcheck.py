@@ -1,7 +1,5 @@
 """The check that comes before a process first chooses each kernel."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import pytest
@@ -23,8 +21,10 @@ def nothing_checked_yet(monkeypatch):
     monkeypatch.setattr(selfcheck, "_failures", {})
 
 
-def lower(function, *args):
-    jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",))
+def choices(function):
+    """Why each job that `function` launches would not take the kernel."""
+    jobs = kernels.jobs(function, jgpu.key(0))
+    return [support.why_xla(job, (), Target("cuda")) for job in jobs]
 
 
 def faulty(monkeypatch, fault):
@@ -60,7 +60,8 @@ def test_a_broken_kernel_warns_once_and_falls_back(
     faulty(monkeypatch, fault)
     draw = getattr(jgpu, name)
     with pytest.warns(RuntimeWarning, match=f"kernel for {dtype} {name} .*{reason}") as caught:
-        lower(lambda key: [draw(key, n * LARGE, dtype) for n in (3, 5)], jgpu.key(0))
+        reasons = choices(lambda key: [draw(key, n * LARGE, dtype) for n in (3, 5)])
+    assert [reason in each for each in reasons] == [True, True]
     assert len(caught) == 1
 
 
@@ -77,10 +78,9 @@ def test_a_broken_kernel_warns_once_and_falls_back(
 )
 def test_a_sound_variant_does_not_vouch_for_a_broken_one(wrong, options, monkeypatch):
     faulty(monkeypatch, lambda job, values: values + 1 if wrong(job) else values)
-    with warnings.catch_warnings(action="error"):
-        assert support.why_xla(_job_of(lambda k: jgpu.normal(k, LARGE)), (), Target("cuda")) is None
+    assert choices(lambda key: jgpu.normal(key, LARGE)) == [None]
     with pytest.warns(RuntimeWarning, match="differs"):
-        lower(lambda key: jgpu.normal(key, 7 * LARGE, **options), jgpu.key(0))
+        choices(lambda key: jgpu.normal(key, LARGE, **options))
 
 
 @pytest.mark.parametrize("may_carry", [False, True])
@@ -92,11 +92,6 @@ def test_a_probe_meets_what_its_variant_must_handle_and_nothing_else(aligned, ma
         first = high << 32 | low
         assert (first % 4 == 0) == aligned
         assert (first >> 34 != (first + layout.row_length) >> 34) == may_carry
-
-
-def _job_of(function):
-    (job,) = kernels.jobs(function, jgpu.key(0))
-    return job
 
 
 @pytest.mark.parametrize(

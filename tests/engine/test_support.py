@@ -8,7 +8,7 @@ import pytest
 
 import jgpu
 from jgpu._distributions.normal import NORMAL
-from jgpu._engine import selfcheck, support
+from jgpu._engine import draw, selfcheck, support
 from jgpu._engine.job import Job, Target
 from jgpu._engine.stream import StreamLayout
 from tests import kernels
@@ -29,6 +29,7 @@ def pretend(monkeypatch, capability="9.0", version=(0, 11, 2)):
     [
         ({}, LARGE, Target("cpu"), "needs an NVIDIA GPU"),
         ({"capability": "8.0"}, LARGE, CUDA, "the test GPU has 8.0"),
+        ({"capability": "7.5", "version": (0, 12, 2)}, LARGE, CUDA, "needs compute capability 8.0"),
         ({"version": (0, 10, 2)}, LARGE, CUDA, "needs JAX 0.11.2"),
         ({}, SMALL, CUDA, "too small"),
         ({}, LARGE, Target("cuda", partitions=2), "cannot split"),
@@ -40,16 +41,48 @@ def test_xla_is_chosen_for_a_stated_reason(machine, job, target, reason, monkeyp
     assert reason in support.why_xla(job, (), target)
 
 
-def test_large_scalar_draws_take_the_kernel_and_array_parameters_do_not(monkeypatch):
-    kernels.require_mosaic()
-    pretend(monkeypatch, capability="10.0")
-    key, x = jgpu.key(0), jax.ShapeDtypeStruct((2**26,), np.float32)
+def test_an_a100_takes_the_kernel_where_jax_supports_it(monkeypatch):
+    pretend(monkeypatch, "8.0", (0, 12, 2))
+    assert support.why_xla(LARGE, (), CUDA) is None
     assert support.why_xla(SMALL, (2**16,), CUDA) is None
-    assert kernels.launches(lambda key: jgpu.normal(key, x.shape, std=2), key) == 1
-    assert kernels.launches(lambda key, x: jgpu.normal(key, mean=x), key, x) == 0
-    assert kernels.launches(lambda key: jgpu.normal(key, x.shape, implementation="xla"), key) == 0
-    assert kernels.launches(lambda key: jgpu.bernoulli(key, 0.1, x.shape), key) == 0
-    assert kernels.launches(lambda key: jgpu.normal(key, x.shape, "float8_e5m2"), key) == 0
+
+
+X = jax.ShapeDtypeStruct((2**26,), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda key: jgpu.normal(key, X.shape, std=2), 1),
+        (lambda key: jgpu.normal(key, (2, 2**25), mean=np.ones((2, 1))), 0),
+        (lambda key: jgpu.normal(key, X.shape, implementation="xla"), 0),
+        (lambda key: jgpu.bernoulli(key, 0.1, X.shape), 0),
+        (lambda key: jgpu.normal(key, X.shape, "float8_e5m2"), 0),
+    ],
+)
+def test_an_eager_draw_takes_the_kernel_if_that_finishes_it(call, expected, monkeypatch):
+    kernels.require_mosaic()
+    pretend(monkeypatch, capability="10.0", version=jax.__version_info__)
+    programs = []
+    real = draw._program
+
+    def spy(*plan):
+        return lambda *inputs: programs.append(real(*plan).trace(*inputs))
+
+    monkeypatch.setattr(draw, "_program", spy)
+    monkeypatch.setattr(draw, "_are_constants", lambda *_: False)
+    call(jgpu.key(0))
+    text = programs[0].lower(lowering_platforms=("cuda",)).as_text()
+    assert text.count("custom_call @mosaic_gpu") == expected
+
+
+def test_under_a_caller_s_jit_only_a_named_kernel_or_a_peer_s_is_launched(monkeypatch):
+    kernels.require_mosaic()
+    pretend(monkeypatch, version=jax.__version_info__)
+    key, g = jgpu.key(0), jgpu.compat.torch.generator(0, device="cuda", gpu="H100")
+    assert kernels.launches(lambda key: jgpu.normal(key, X.shape), key) == 0
+    assert kernels.launches(lambda key: jgpu.normal(key, 8, implementation="pallas"), key) == 1
+    assert kernels.launches(lambda g: jgpu.compat.torch.normal(g, X.shape), g) == 1
 
 
 def test_the_named_kernel_raises_on_a_cpu():

@@ -54,7 +54,7 @@ class CurandPhilox(Generator):
         current = self.place // 4
         lanes = (current + lax.iota(np.uint32, min(_turns(size), LANES))) % LANES
         address = self.seed, self.place, self.blocks.at[:, lanes].get(mode="promise_in_bounds")
-        values = finishing.values(Job(layout, distribution, dtype), address, operands, None)
+        values = finishing.values(Job(layout, distribution, dtype), address, operands, "fastest")
 
         rounds, rest = divmod(size, _ROW)
         ahead = (lax.iota(np.uint32, LANES) - current) % LANES < (self.place % 4 + rest) // 4

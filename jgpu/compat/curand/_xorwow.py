@@ -59,7 +59,7 @@ class CurandXorwow(Generator):
         layout = XorwowLayout(size, call.width, 2 if distribution.paired else 1)
         turns = -(-size // layout.turn_values)
         job = Job(layout, distribution, dtype)
-        values = finishing.values(job, [self.lanes[:, :turns]], operands, None)
+        values = finishing.values(job, [self.lanes[:, :turns]], operands, "fastest")
         rounds, extra = divmod(turns, LANES)
         lanes = _advance(self.lanes, rounds * layout.turn_words)
         lanes = jnp.concatenate(

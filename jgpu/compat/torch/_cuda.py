@@ -54,7 +54,7 @@ class TorchCuda(Generator):
         job = Job(CudaLayout(max(parts), width, self._threads(max(parts))), distribution, dtype)
         increments = [self._increment(part, width) for part in parts]
         if len(parts) == 1:
-            values = finishing.values(job, [self.seed, self.offset], operands, None)
+            values = finishing.values(job, [self.seed, self.offset], operands, "fastest")
             return values, dataclasses.replace(self, offset=self._after(two_words(increments[0])))
 
         # torch reserves the offsets of the whole tensor before it splits, and never uses them.
@@ -64,8 +64,8 @@ class TorchCuda(Generator):
         def part(start: Any) -> jax.Array:
             address = [self.seed, self._after(start)]
             if one_launch:
-                return finishing.values(job, address, operands, None)
-            return finishing.variates(job, address, None)
+                return finishing.values(job, address, operands, "fastest")
+            return finishing.variates(job, address, "fastest")
 
         # A batch makes all parts, since a shorter draw is the start of a longer one.
         batch = jax.vmap(part)(np.stack([two_words(start) for start in starts]))

@@ -1,0 +1,128 @@
+"""A `scan` as one region, whose carry stays in registers.
+
+The body has two parts. What has the draws' shape is the region. The *side* is the rest, such as
+keys, counters and rates: it is worked out for all steps at once, before the kernel starts.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.extend.core import JaxprEqn, Var
+
+from jgpu._fuse import graph as graphs
+from jgpu._fuse import operations
+from jgpu._fuse.graph import Graph, variables
+from jgpu._fuse.region import (
+    Carry,
+    Region,
+    Unfusable,
+    dtype_of,
+    inputs_of,
+    is_draw,
+    is_elementwise,
+    shape_of,
+)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A scan's body, inlined, and its division. `kept` says which carries the region holds."""
+
+    body: Any
+    side: Sequence[JaxprEqn]
+    region: Region
+    constants: int
+    kept: Sequence[bool]
+
+    @classmethod
+    def of(cls, scan: JaxprEqn) -> "Loop":
+        body, steps = graphs.inline(scan.params["jaxpr"], one_device=True), scan.params["length"]
+        constants, count, _ = (len(group) for group in scan.params["ft_in"].unpack())
+        carries = list(map(Carry, body.invars[constants:], body.outvars[:count]))
+        shapes = [shape_of(eqn.outvars[0]) for eqn in body.eqns if is_draw(eqn)]
+        if scan.effects or not shapes or steps < 2:
+            raise Unfusable("it has one step, or effects, or draws only in an inner loop or branch")
+        shape = max(shapes, key=math.prod)
+        graph = Graph(body.eqns, body.outvars)
+        members = [eqn for eqn in body.eqns if is_elementwise(eqn, shape)]
+        kept = [shape_of(c.var) == shape and dtype_of(c.var) in operations.DTYPES for c in carries]
+        held = [carry for carry, keep in zip(carries, kept, strict=True) if keep]
+        inside = {eqn.outvars[0] for eqn in members} | {carry.var for carry in held}
+        others = [eqn for eqn in body.eqns if eqn not in members]
+        for eqn in others:
+            if not inside.isdisjoint(variables(eqn.invars)):
+                raise Unfusable(f"its body has `{eqn.primitive.name}`, which a kernel cannot do")
+
+        outputs = body.outvars[count:]
+        stored = [y for y in variables(outputs) if y in inside]
+        read = [atom for carry in held for atom in (carry.var, carry.following)]
+        inputs = inputs_of(graph, members, shape, read)
+        wanted = [x.source for x in inputs] + [y for y in variables(outputs) if y not in inside]
+        wanted += [c.following for c, keep in zip(carries, kept, strict=True) if not keep]
+        side = graphs.needed(others, wanted)
+
+        changing = {*body.invars[constants:]} - inside
+        for eqn in side:
+            if not changing.isdisjoint(variables(eqn.invars)):
+                changing.update(eqn.outvars)
+            _check_mappable(eqn)
+        for var in changing - set(body.invars[constants + count :]):
+            if 8 * math.prod(shape_of(var)) > math.prod(shape):
+                raise Unfusable("its body has large values that are not elementwise, such as keys")
+        inputs = [
+            replace(x, spread=(steps if changing & {*variables([x.source])} else 1, *x.spread))
+            for x in inputs
+        ]
+        direction = -1 if scan.params["reverse"] else 1
+        region = Region((steps, *shape), inputs, members, stored, (), held, direction)
+        return cls(body, side, region, constants, kept)
+
+    def run(self, kernel: Any, *operands: jax.Array) -> list[jax.Array]:
+        """The scan's results, where `kernel(*inputs)` gives the region's."""
+        from jgpu._fuse import chain
+
+        body, region, count = self.body, self.region, len(self.kept)
+        given = dict(zip([*body.constvars, *body.invars], [*body.consts, *operands], strict=True))
+        carries = body.invars[self.constants : self.constants + count]
+        small = [
+            Carry(var, following)
+            for var, following, keep in zip(carries, body.outvars, self.kept, strict=False)
+            if not keep
+        ]
+        stacked = {var: given[var] for var in body.invars[self.constants + count :]}
+        fixed = {var: x for var, x in given.items() if var not in stacked}
+        history, last = chain.run(
+            self.side, small, fixed, stacked, region.shape[0], region.direction
+        )
+
+        outputs = body.outvars[count:]
+        in_region = [y in set(region.stored) if isinstance(y, Var) else False for y in outputs]
+        plain = [y for y, inside in zip(outputs, in_region, strict=True) if not inside]
+
+        def step(own: dict[Var, jax.Array]) -> tuple[list[jax.Array], list[jax.Array]]:
+            read = graphs.evaluate(self.side, fixed | own)
+            return [read(x.source) for x in region.inputs], [read(y) for y in plain]
+
+        stacked |= history
+        axes = [0 if x.spread[0] > 1 else None for x in region.inputs]
+        inputs, side_outputs = jax.vmap(
+            lambda *each: step(dict(zip(stacked, each, strict=True))),
+            out_axes=(axes, 0),
+            axis_size=region.shape[0],
+        )(*stacked.values())
+        results, small_last, sides = iter(kernel(*inputs)), iter(last), iter(side_outputs)
+        finals = [next(results if keep else small_last) for keep in self.kept]
+        return finals + [next(results if inside else sides) for inside in in_region]
+
+
+def _check_mappable(eqn: JaxprEqn) -> None:
+    """Raise unless `vmap` over the steps gives what the loop would."""
+    keys = {str(dtype_of(v)) for v in (*eqn.invars, *eqn.outvars)}
+    other_keys = any(name.startswith("key<") and name != "key<fry>" for name in keys)
+    nested = any(True for _ in core.jaxprs_in_params(eqn.params))
+    if other_keys or nested or eqn.primitive.name == "rng_bit_generator":
+        raise Unfusable(f"its body has a `{eqn.primitive.name}` that must go step by step")
