@@ -1,4 +1,4 @@
-"""Rows for jgpu's own draws. The targets are those for a GPU, or for a CPU where there is none."""
+"""Rows for lone draws. On a GPU they are under `fuse`, which tells jgpu that they are stored."""
 
 import functools
 import math
@@ -27,7 +27,7 @@ _TORCH_FILLS = {
 def rows(size: int) -> list[Row]:
     if jax.default_backend() != "gpu":
         return _cpu_rows(size)
-    return [*_dtype_rows(size), *_shape_rows(size), *_fusion_rows(size), *_xla_rows(size)]
+    return [*_dtype_rows(size), *_shape_rows(size), *_xla_rows(size)]
 
 
 def _with_key(
@@ -75,7 +75,7 @@ def _dtype_rows(size: int) -> list[Row]:
         theirs = functools.partial(getattr(jax.random, distribution), **options)
         scope = _with_x64 if dtype == "float64" else lambda contender: contender
         contenders: dict[str, Any] = {
-            "jgpu": scope(_with_key(ours)),
+            "jgpu": scope(_with_key(jgpu.fuse(ours))),
             "jax.random": [scope(contender) for contender in _any_key(theirs)],
             "torch": _torch(distribution, size, dtype, "cuda"),
             "constant fill": _constant(size, dtype, "cuda"),
@@ -107,7 +107,7 @@ def _jax_normal(shape: tuple[int, ...]) -> list[Contender]:
 
 
 def _normal_row(name: str, shape: tuple[int, ...], target: float, **options: Any) -> Row:
-    ours = _with_key(lambda key: jgpu.normal(key, shape, **options))
+    ours = _with_key(jgpu.fuse(lambda key: jgpu.normal(key, shape, **options)))
     return Row(name, {"jgpu": ours, "jax.random": _jax_normal(shape)}, {"jax.random": target})
 
 
@@ -119,7 +119,7 @@ def _vmap_row(count: int, length: int, target: float) -> Row:
     # Under vmap, rbg keys ignore all but the first key, which is not the same job.
     theirs = [contender(jax.random.normal, impl) for impl in KEY_TYPES if impl != "rbg"]
     contenders: dict[str, Any] = {
-        "jgpu": contender(jgpu.normal, KEY_TYPES[0]),
+        "jgpu": contender(jgpu.fuse(jgpu.normal), KEY_TYPES[0]),
         "jax.random": theirs,
     }
     return Row(f"vmap, {count} keys of {length}", contenders, {"jax.random": target})
@@ -135,7 +135,8 @@ def _shape_rows(size: int) -> list[Row]:
 
     def traced(name: str, shape: tuple[int, ...], offset: Callable[[Any], Any]) -> Row:
         ours = _with_key(
-            lambda key, i: jgpu.normal(key, shape, offset=offset(i)), lambda: jnp.int32(5)
+            jgpu.fuse(lambda key, i: jgpu.normal(key, shape, offset=offset(i))),
+            lambda: jnp.int32(5),
         )
         return Row(name, {"jgpu": ours, "jax.random": _jax_normal((size,))}, {"jax.random": 2})
 
@@ -152,31 +153,8 @@ def _shape_rows(size: int) -> list[Row]:
     ]
 
 
-def _fusion_rows(size: int) -> list[Row]:
-    def ones() -> jax.Array:
-        return jnp.ones(size)
-
-    def add(**options: Any) -> Callable[..., Any]:
-        return lambda key, x: x + 0.1 * jgpu.normal(key, x.shape, **options)
-
-    theirs = _any_key(lambda key, x: x + 0.1 * jax.random.normal(key, x.shape), ones)
-    return [
-        Row(name, {"jgpu": _with_key(ours, ones), "jax.random": theirs}, {"jax.random": target})
-        for name, ours, target in (
-            (
-                "normal(key, mean=x, std=0.1)",
-                lambda key, x: jgpu.normal(key, mean=x, std=0.1),
-                1.85,
-            ),
-            ("x + 0.1 * normal(key, shape)", add(), 1),
-            ('the same, implementation="xla"', add(implementation="xla"), 1.85),
-        )
-    ]
-
-
 def _xla_rows(size: int) -> list[Row]:
     return [
-        _normal_row('implementation="xla"', (size,), 2.3, implementation="xla"),
         *(
             _normal_row(f"xla, odd shape {s}", s, 1, implementation="xla")
             for s in _odd_shapes(size)

@@ -1,5 +1,6 @@
 """PyTorch and cuRAND as contenders. Each raises `Absent` where it cannot run."""
 
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
@@ -37,13 +38,9 @@ def curand_fill(
     """cuRAND's host API filling a buffer that already exists, called through CuPy."""
 
     def prepare() -> Prepared:
-        if jax.default_backend() != "gpu":
-            raise Absent("cuRAND needs a GPU")
-        try:
-            import cupy
-            from cupy_backends.cuda.libs import curand
-        except ImportError as error:
-            raise Absent("CuPy, through which cuRAND is called, is not installed") from error
+        cupy = _cupy()
+        from cupy_backends.cuda.libs import curand
+
         handle = curand.createGenerator(_GENERATORS[generator])
         curand.setGeneratorOrdering(handle, _ORDERINGS[ordering])
         out = cupy.empty(size, dtype)
@@ -61,3 +58,27 @@ def curand_fill(
 def best_curand(distribution: str, size: int, dtype: str) -> list[Contender]:
     """Both of cuRAND's fast generators, in both orderings."""
     return [curand_fill(distribution, size, dtype, g, o) for g in _GENERATORS for o in _ORDERINGS]
+
+
+def by_hand(name: str, rounds: int, size: int, *, fast_math: bool) -> Contender:
+    """A kernel of by_hand.cu, on `size` normals, of which each thread makes `4 * rounds`."""
+
+    def prepare() -> Prepared:
+        cupy = _cupy()
+        source = pathlib.Path(__file__).with_name("by_hand.cu").read_text()
+        kernel = cupy.RawKernel(source, name, ("--use_fast_math",) * fast_math, backend="nvcc")
+        out = cupy.ones(size // rounds, "float32")
+        arguments = (size // (4 * rounds * 256),), (256,), (out, cupy.int32(rounds))
+        return Prepared(lambda: kernel(*arguments), lambda _: cupy.cuda.Device().synchronize())
+
+    return prepare
+
+
+def _cupy() -> Any:
+    if jax.default_backend() != "gpu":
+        raise Absent("cuRAND needs a GPU")
+    try:
+        import cupy
+    except ImportError as error:
+        raise Absent("CuPy, through which cuRAND is called, is not installed") from error
+    return cupy

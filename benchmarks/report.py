@@ -11,6 +11,7 @@ _ROOT = pathlib.Path(__file__).parents[1]
 PAGE = _ROOT / "docs" / "performance.md"
 MARKER = "<!-- Everything below is written by `python -m benchmarks.report`. -->\n"
 _TITLES = {
+    "programs": "Whole programs",
     "draws": "Draws",
     "compat": "Streams of other libraries",
     "arrays": "Arrays and comparing",
