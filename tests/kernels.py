@@ -73,7 +73,7 @@ def gpu_or_interpreter():
             stack.enter_context(plgpu.force_gpu_interpret_mode())
             stack.enter_context(mock.patch("jgpu.compat._kernel._store_matrix", store_matrix))
             # Nor can it run inline code, and its functions are accurate without.
-            exact = mock.patch("jgpu._fuse.kernel._exact", lambda _, *call: plainly(*call))
+            exact = mock.patch("jgpu._fuse.tiles._exact", lambda _, *call: plainly(*call))
             stack.enter_context(exact)
         yield
 

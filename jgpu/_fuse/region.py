@@ -74,6 +74,11 @@ class Region:
     def jobs(self) -> list[Job[StreamLayout]]:
         return [eqn.params["job"] for eqn in self.draws]
 
+    @property
+    def hardware(self) -> bool:
+        """Whether the draws may use the hardware's functions, which have no float64 forms."""
+        return not any(job.wide for job in self.jobs)
+
 
 def is_draw(eqn: JaxprEqn) -> bool:
     """Whether `eqn` launches a job that a region can hold."""

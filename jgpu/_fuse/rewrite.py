@@ -168,12 +168,12 @@ def _check(found: Region, target: Target) -> None:
 
 
 def _kernel(found: Region) -> Callable[..., list[jax.Array]]:
-    from jgpu._fuse import kernel, walk
+    from jgpu._fuse import across, along, walk
 
     plan = walk.plan(found)
     for job in found.jobs:
         _refuse(support.why_unchecked(job))
-    return functools.partial(kernel.run, found, plan)
+    return functools.partial(along.run if plan.spans else across.run, found, plan)
 
 
 def _equation(

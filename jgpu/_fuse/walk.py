@@ -16,6 +16,8 @@ _LEAST_PROGRAMS = 1024
 _WASTE = 1.4
 # Shorter rows would have partial results a good part of their own size.
 _LEAST_ACROSS = 32
+# How many of those rows a program has.
+ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def plan(region: Region) -> Walk:
     rows = math.prod(shape[:split])
     one_run = first == 0 and on_blocks(0)
     by_row = all(period(x, shape, split) == 1 for x in region.inputs)
-    short = inner == reduced and length >= _LEAST_ACROSS and rows >= LEAST_TILE
+    short = inner == reduced and length >= _LEAST_ACROSS and rows >= ROWS
     if short and one_run and by_row and not region.stored:
         return Walk(split, None)
     raise Unfusable(f"its keys, operands or reduction break it into rows of {length}, too short")
