@@ -5,6 +5,7 @@ theme:
   font: false
 nav:
   - index.md
+  - programs.md
   - stream.md
   - transformations.md
   - kernels.md

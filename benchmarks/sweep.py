@@ -1,6 +1,5 @@
 """float32 normals at each size: called eagerly, under `jit`, and as one step of a `scan`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,8 +37,4 @@ def _row(mode: str, power: int, target: float) -> Row:
         return (eager if mode == "eager" else jitted)(draw, lambda: (jax.random.key(0),))
 
     contenders = {"jgpu": contender(jgpu.normal), "jax.random": contender(jax.random.normal)}
-    if mode == "scan" and power >= 20 and jax.default_backend() == "gpu":
-        # Where these two cross is where the automatic choice changes.
-        for name in "xla", "pallas":
-            contenders[name] = contender(functools.partial(jgpu.normal, implementation=name))
     return Row(f"{mode} 2**{power}", contenders, {"jax.random": target})
