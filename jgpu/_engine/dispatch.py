@@ -74,7 +74,8 @@ def lower_plainly(
     """Lower `function`, traced with x64 on, and on operands that name no mesh."""
 
     def traced(*arrays: jax.Array) -> Sequence[jax.Array]:
-        with jax.enable_x64(True):
+        # Pallas keeps references alive past its trace, which the leak checker takes for an error.
+        with jax.enable_x64(True), jax.check_tracer_leaks(False):
             return function(*arrays)
 
     # Without explicit axes the program carries no sharding constraints, so the partitioner gives

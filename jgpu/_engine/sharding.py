@@ -94,7 +94,10 @@ def _only(axes: Sequence[Any], entry: Any) -> tuple[Any, ...] | None:
 
 
 def _tie(x: jax.Array, like: jax.Array) -> jax.Array:
-    """`x`, sharded as the compiler shards `like`. Nothing is read, as the select folds away."""
+    """`x`, sharded as the compiler shards `like`. Nothing is read, as the select folds away.
+
+    `fuse` knows the select by its form, and drops it on one device.
+    """
     if not x.ndim:
         return x
     never = lax.broadcasted_iota(np.int32, x.shape, 0, out_sharding=explicit_sharding(like)) < 0

@@ -5,12 +5,10 @@ then the derivatives are taken, the batch axes are in place, and the device is k
 """
 
 import functools
-import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
 
@@ -35,8 +33,8 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
     `explain` says which. The results differ from `function`'s only by the draws' tolerance, a few
     units in the last place of each operation, and the order of a sum.
 
-    It composes with `jit`, `vmap`, `grad` and `shard_map` in either order. Called on its own, it
-    compiles `function` as `jit` does, so Python numbers among the arguments are traced.
+    It composes with `jit`, `vmap`, `grad` and `shard_map` in either order, and takes effect when
+    the program is compiled. Called on its own with arrays and numbers, it is its own `jit`.
 
     Examples:
         >>> @jgpu.fuse
@@ -47,21 +45,23 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
     """
     _check_callable(function, "jgpu.fuse")
 
-    def marked(rest: _Rest, *arrays: Any) -> Any:
-        jaxpr, outputs = jax.make_jaxpr(rest.bind(function), return_shape=True)(*arrays)
-        body = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-        results = _marked_call().bind(*jaxpr.consts, *arrays, call_jaxpr=body)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        if jax.__version_info__ < support.OLDEST_JAX:  # It has no kernel, and cannot mark a call.
+            return function(*args, **kwargs)
+        # The arguments are closed over, so each stays as static or as traced as it came.
+        jaxpr, outputs = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
+        body = jaxpr.replace(constvars=[], invars=jaxpr.constvars)
+        results = _marked_call().bind(*jaxpr.consts, call_jaxpr=body)
         return jax.tree.unflatten(jax.tree.structure(outputs), results)
 
-    if jax.__version_info__ >= support.OLDEST_JAX:
-        fused = jax.jit(marked, static_argnums=0, inline=jax.Inline.JAX_EARLY)
-    else:  # There is no kernel, and no way to mark a call.
-        fused = jax.jit(lambda rest, *arrays: rest.bind(function)(*arrays), static_argnums=0)
+    compiled = jax.jit(marked)
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        rest, arrays = _split(args, kwargs)
-        return fused(rest, *arrays)
+        alone = core.get_opaque_trace_state() == _NO_TRACE
+        if alone and all(map(core.valid_jaxtype, jax.tree.leaves((args, kwargs)))):
+            return compiled(*args, **kwargs)
+        return marked(*args, **kwargs)
 
     return wrapper
 
@@ -78,8 +78,18 @@ def explain(function: Callable[..., Any], *args: Any) -> str:
         - normal float32[8]: XLA, because ...
     """
     _check_callable(function, "jgpu.explain")
-    rest, arrays = _split(args, {})
-    jaxpr = jax.make_jaxpr(rest.bind(function))(*arrays)
+    leaves, structure = jax.tree.flatten(args)
+    traced = {
+        i: x
+        for i, x in enumerate(leaves)
+        if core.valid_jaxtype(x) or isinstance(x, jax.ShapeDtypeStruct)
+    }
+
+    def call(traced: dict[int, Any]) -> Any:
+        filled = [traced.get(i, x) for i, x in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, filled))
+
+    jaxpr = jax.make_jaxpr(call)(traced)
     device = jax.devices()[0]
     meshes = jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in jaxpr.in_avals)
     rewrite = Rewrite()
@@ -100,35 +110,6 @@ def _check_callable(value: Any, function: str) -> None:
             f"{function}: function is {describe(value)}, which is not callable. "
             "Pass the function, and not its result."
         )
-
-
-class _Rest(tuple[Any, ...]):
-    """A call's structure and its static leaves, each with its type. None stands for an array."""
-
-    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arrays: Any) -> Any:
-            (structure, *leaves), remaining = self, iter(arrays)
-            filled = [next(remaining) if leaf is None else leaf[0] for leaf in leaves]
-            args, kwargs = jax.tree.unflatten(structure, filled)
-            return function(*args, **kwargs)
-
-        return call
-
-
-def _split(args: Any, kwargs: Any) -> tuple[_Rest, list[Any]]:
-    """What is static in a call, and what is traced. A transform around it has already chosen."""
-    traced: tuple[type, ...] = (jax.Array, np.ndarray, jax.ShapeDtypeStruct, jax.Ref)
-    if core.get_opaque_trace_state() == _NO_TRACE:
-        traced += (numbers.Number, np.generic)
-    leaves, structure = jax.tree.flatten((args, kwargs))
-    static = [None if isinstance(leaf, traced) else (leaf, type(leaf)) for leaf in leaves]
-    for leaf, _ in filter(None, static):
-        if not isinstance(leaf, Hashable):
-            raise TypeError(
-                f"jgpu.fuse: an argument holds {describe(leaf)}, which is neither an array nor "
-                "hashable. Convert it with jnp.asarray, or close over it."
-            )
-    return _Rest((structure, *static)), [leaf for leaf in leaves if isinstance(leaf, traced)]
 
 
 @functools.cache

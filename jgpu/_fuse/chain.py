@@ -18,7 +18,7 @@ from jax.extend.core import JaxprEqn, Var
 from jgpu._engine import mosaic
 from jgpu._fuse import graph, operations
 from jgpu._fuse.graph import Atom, variables
-from jgpu._fuse.region import Carry, dtype_of, shape_of
+from jgpu._fuse.region import Carry, dtype_of, is_plain_broadcast, shape_of
 
 _MOST_SCALARS = 16
 Values = dict[Var, jax.Array]
@@ -41,8 +41,7 @@ def run(
     read |= {carry.var for carry in carries}
     fixed, stacked = ({v: x for v, x in each.items() if v in read} for each in (fixed, stacked))
     small = all(map(_is_small, [*read, *(v for eqn in eqns for v in eqn.outvars)]))
-    in_kernel = small and all(map(_is_scalar_work, eqns)) and not stacked
-    if in_kernel and jax.config.jax_threefry_partitionable:
+    if small and all(map(_is_scalar_work, eqns)) and not stacked:
         sequences = _in_kernel(eqns, carries, fixed, steps)
         history, last = [x[:-1][::direction] for x in sequences], [x[-1] for x in sequences]
     else:
@@ -75,9 +74,14 @@ def _size(atom: Atom) -> int:
 
 
 def _is_scalar_work(eqn: JaxprEqn) -> bool:
-    if eqn.primitive.name in _REARRANGEMENTS:
-        return eqn.params.get("dimensions") is None or eqn.primitive.name != "reshape"
-    return operations.is_supported(eqn)
+    name = eqn.primitive.name
+    if name == "broadcast_in_dim":
+        return is_plain_broadcast(eqn)
+    if name == "reshape":
+        return eqn.params["dimensions"] is None
+    if name == "random_split":
+        return eqn.ctx.threefry_partitionable
+    return name in _REARRANGEMENTS or operations.is_supported(eqn)
 
 
 def _in_kernel(
@@ -184,7 +188,7 @@ def _same(x: np.ndarray, **_: Any) -> np.ndarray:
 
 # Each gives the scalars of all its results, in order.
 _REARRANGEMENTS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["random_unwrap", "random_wrap", "reshape", "squeeze"], _same),
+    **dict.fromkeys(["pvary", "random_unwrap", "random_wrap", "reshape", "squeeze"], _same),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
     "random_fold_in": _fold_in,

@@ -28,7 +28,7 @@ _STORING = {
     *("all_gather", "all_to_all", "ppermute", "psum", "psum_invariant", "reduce_scatter"),
     *("ffi_call", "jgpu_region", "mpmd_map", "optimization_barrier", "pallas_call"),
 }
-_FREE = {"reshape", "squeeze"}
+_FREE = {"pvary", "reshape", "squeeze"}
 
 
 def check_size(region: Region) -> None:

@@ -16,7 +16,7 @@ Atom: TypeAlias = Var | Literal
 # Once derivatives are taken, these calls mean no more than their bodies.
 _CALLS = {"jgpu_fuse", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"}
 # And these no more than their operand.
-_IDENTITIES = {"copy", "name", "pvary", "stop_gradient"}
+_IDENTITIES = {"copy", "name", "stop_gradient"}
 
 
 def variables(atoms: Iterable[Atom]) -> Iterator[Var]:
@@ -34,7 +34,7 @@ def walk(jaxpr: Any) -> Iterator[JaxprEqn]:
 def inline(jaxpr: Any, *, one_device: bool) -> Any:
     """`jaxpr` with the bodies of plain calls in their places, and nothing that no result needs.
 
-    On `one_device`, that drops the selects by which a fill takes its template's sharding.
+    On `one_device`, that drops the selects by which `sharding._tie` gives a fill its sharding.
     """
     eqns: list[JaxprEqn] = []
     producers: dict[Any, JaxprEqn] = {}
@@ -158,7 +158,10 @@ def evaluate(eqns: Sequence[JaxprEqn], given: dict[Var, Any]) -> Callable[[Atom]
 
     for eqn in eqns:
         params = eqn.params | dict.fromkeys(eqn.params.keys() & {"sharding", "out_sharding"})
-        results = eqn.primitive.bind(*map(read, eqn.invars), **params)
-        results = results if eqn.primitive.multiple_results else [results]
+        results = [read(atom) for atom in eqn.invars]
+        if eqn.primitive.name != "pvary":
+            with jax.threefry_partitionable(eqn.ctx.threefry_partitionable):
+                results = eqn.primitive.bind(*results, **params)
+            results = results if eqn.primitive.multiple_results else [results]
         values.update(zip(eqn.outvars, results, strict=True))
     return read

@@ -13,6 +13,7 @@ import jax
 from jax.extend import core
 from jax.extend.core import JaxprEqn, Var
 
+from jgpu._checks import Shape
 from jgpu._fuse import graph as graphs
 from jgpu._fuse import operations
 from jgpu._fuse.graph import Graph, variables
@@ -26,6 +27,9 @@ from jgpu._fuse.region import (
     is_elementwise,
     shape_of,
 )
+
+# A side value may have so many elements in all steps together, or as many as the carry.
+_MOST_SIDE = 2**23
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,13 @@ class Loop:
         constants, count, _ = (len(group) for group in scan.params["ft_in"].unpack())
         carries = list(map(Carry, body.invars[constants:], body.outvars[:count]))
         shapes = [shape_of(eqn.outvars[0]) for eqn in body.eqns if is_draw(eqn)]
-        if scan.effects or not shapes or steps < 2:
-            raise Unfusable("it has one step, or effects, or draws only in an inner loop or branch")
+        for fault, reason in (
+            (scan.effects, "its body has effects, or uses a named axis"),
+            (steps < 2, "it has nothing to repeat"),
+            (not shapes, "no draw that can fuse lies directly in its body"),
+        ):
+            if fault:
+                raise Unfusable(reason)
         shape = max(shapes, key=math.prod)
         graph = Graph(body.eqns, body.outvars)
         members = [eqn for eqn in body.eqns if is_elementwise(eqn, shape)]
@@ -70,9 +79,7 @@ class Loop:
             if not changing.isdisjoint(variables(eqn.invars)):
                 changing.update(eqn.outvars)
             _check_mappable(eqn)
-        for var in changing - set(body.invars[constants + count :]):
-            if 8 * math.prod(shape_of(var)) > math.prod(shape):
-                raise Unfusable("its body has large values that are not elementwise, such as keys")
+        _check_small(changing - set(body.invars[constants + count :]), shape, steps)
         inputs = [
             replace(x, spread=(steps if changing & {*variables([x.source])} else 1, *x.spread))
             for x in inputs
@@ -126,3 +133,10 @@ def _check_mappable(eqn: JaxprEqn) -> None:
     nested = any(True for _ in core.jaxprs_in_params(eqn.params))
     if other_keys or nested or eqn.primitive.name == "rng_bit_generator":
         raise Unfusable(f"its body has a `{eqn.primitive.name}` that must go step by step")
+
+
+def _check_small(values: set[Var], shape: Shape, steps: int) -> None:
+    """Raise unless the side's `values` are small, and can be kept for all steps."""
+    sizes, size = [math.prod(shape_of(var)) for var in values], math.prod(shape)
+    if any(8 * each > size or steps * each > max(size, _MOST_SIDE) for each in sizes):
+        raise Unfusable("its body has large values that are not elementwise, such as keys")

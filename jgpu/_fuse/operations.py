@@ -77,6 +77,7 @@ _OPERATIONS: dict[str, tuple[str, Callable[..., jax.Array]]] = {
     "integer_pow": ("fiu", lambda x, y: _power(x, y)),
     "neg": ("fi", lambda x: x * -1),
     "not": ("iub", lambda x: x ^ full(x.shape, ~np.zeros((), x.dtype), x.dtype)),
+    "pvary": ("fiub", lambda x: x),
     "select_n": ("b", lax.select_n),
     "shift_left": ("iu", lax.shift_left),
     "shift_right_arithmetic": ("iu", lax.shift_right_arithmetic),
@@ -104,7 +105,11 @@ def is_supported(eqn: JaxprEqn) -> bool:
     if name == "bitcast_convert_type" and first.shape != avals[1].shape:
         return False
     kind = "f" if first.dtype in _dtypes.FLOATS else first.dtype.kind
-    return kind in ("f" if name in _FUNCTIONS else _OPERATIONS[name][0]) and len(avals) <= 4
+    return (
+        kind in ("f" if name in _FUNCTIONS else _OPERATIONS[name][0])
+        and len(avals) <= 4
+        and len(eqn.outvars) == 1
+    )
 
 
 def apply(eqn: JaxprEqn, values: Sequence[jax.Array], exact: Exact) -> jax.Array:

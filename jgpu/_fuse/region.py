@@ -97,7 +97,8 @@ def grow(graph: Graph, draw: JaxprEqn) -> list[JaxprEqn]:
     shape, members, axes = shape_of(draw.outvars[0]), {draw: None}, None
     reduced: set[Var] = set()
     count = 0
-    while count < (count := len(members)):
+    while count < len(members):
+        count = len(members)
         elementwise = [eqn for eqn in members if eqn.outvars[0] not in reduced]
         before = [v for eqn in elementwise if not is_draw(eqn) for v in variables(eqn.invars)]
         neighbours = [graph.producer[v] for v in before if v in graph.producer]
@@ -151,9 +152,17 @@ def unbroadcast(graph: Graph, atom: Atom, rank: int) -> tuple[Atom, Shape]:
     """The array that `atom` is a broadcast of, and its size along each of `rank` axes."""
     axes = list(range(len(shape_of(atom))))
     while not isinstance(atom, Literal) and (eqn := graph.producer.get(atom)):
-        dimensions = list(eqn.params.get("broadcast_dimensions", ()))
-        if eqn.primitive.name != "broadcast_in_dim" or dimensions != sorted(dimensions):
+        if eqn.primitive.name == "pvary":
+            atom = eqn.invars[eqn.outvars.index(atom)]
+        elif is_plain_broadcast(eqn):
+            atom, axes = eqn.invars[0], [axes[i] for i in eqn.params["broadcast_dimensions"]]
+        else:
             break
-        atom, axes = eqn.invars[0], [axes[dimension] for dimension in dimensions]
     sizes = dict(zip(axes, shape_of(atom), strict=True))
     return atom, tuple(sizes.get(axis, 1) for axis in range(rank))
+
+
+def is_plain_broadcast(eqn: JaxprEqn) -> bool:
+    """Whether `eqn` broadcasts, and keeps its operand's axes in their order."""
+    dimensions = list(eqn.params.get("broadcast_dimensions", ()))
+    return eqn.primitive.name == "broadcast_in_dim" and dimensions == sorted(dimensions)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jax.extend import core
 from jax.extend.core import JaxprEqn, Var
+from jax.extend.core.primitives import closed_call_p
 from jax.interpreters import mlir
 
 from jgpu._engine import dispatch, support
@@ -36,6 +37,7 @@ class Rewrite:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
+        self._kernels = 0
 
     def run(self, jaxpr: Any, target: Target, in_place: Collection[Var] = ()) -> Any:
         """`jaxpr` with its regions as kernels. Results may need the memory of `in_place`."""
@@ -53,6 +55,7 @@ class Rewrite:
             self.notes += [f"{_name(draw)}: XLA, because {reason}" for draw in draws]
             return jaxpr
 
+        original, kernels = jaxpr, self._kernels
         jaxpr = graph.inline(jaxpr, one_device=target.partitions == 1)
         eqns = [self._rewrite_bodies(eqn, target) for eqn in jaxpr.eqns]
         whole = Graph(eqns, jaxpr.outvars)
@@ -64,7 +67,7 @@ class Rewrite:
                 whole = Graph(
                     graph.needed(whole.merged(members, merged), jaxpr.outvars), jaxpr.outvars
                 )
-        return jaxpr.replace(eqns=whole.eqns)
+        return jaxpr.replace(eqns=whole.eqns) if self._kernels > kernels else original
 
     def _merge(
         self, whole: Graph, draw: JaxprEqn, target: Target, in_place: Collection[Var]
@@ -133,11 +136,22 @@ class Rewrite:
         def rewritten(value: Any) -> Any:
             if type(value) is tuple:
                 return tuple(map(rewritten, value))
-            return self.run(value, target, value.invars) if isinstance(value, core.Jaxpr) else value
+            if not isinstance(value, core.Jaxpr):
+                return value
+            body = self.run(value, target, value.invars)
+            if value.constvars or not body.constvars:
+                return body
+            # Inlining brought constants, which `remat2` and `shard_map` cannot hand to a body.
+            results = [Var(atom.aval) for atom in body.outvars]
+            call = eqn.replace(
+                body.invars, results, closed_call_p, {"call_jaxpr": body}, body.effects
+            )
+            return value.replace(eqns=[call], outvars=results)
 
         return eqn.replace(params={key: rewritten(value) for key, value in eqn.params.items()})
 
     def _note_kernel(self, found: Region, members: Sequence[JaxprEqn], extent: str) -> None:
+        self._kernels += 1
         names = dict.fromkeys(
             eqn.primitive.name for eqn in members if eqn.primitive is not launch_p
         )

@@ -1,5 +1,7 @@
 """`fuse` is safe to add to any function, on any device."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +40,14 @@ def test_a_number_is_traced_as_by_jit_unless_a_jit_outside_holds_it_static():
     assert len(traces) == 1
     sized = jax.jit(jgpu.fuse(lambda n: jgpu.normal(KEY, n)), static_argnums=0)
     np.testing.assert_allclose(sized(5), Z, atol=1e-5)
+
+
+def test_an_object_is_read_afresh_in_each_call(maybe_jit):
+    scaled = jgpu.fuse(lambda key, settings: settings.scale * jgpu.normal(key, 5))
+    settings = types.SimpleNamespace()
+    for settings.scale in 1.0, 2.0:
+        actual = maybe_jit(lambda key: scaled(key, settings))(KEY)
+        np.testing.assert_allclose(actual, settings.scale * Z, atol=1e-4)
 
 
 def test_a_closure_and_a_custom_derivative_are_kept():
@@ -89,5 +99,3 @@ def test_bad_input_is_named():
         jgpu.fuse(jgpu.normal(KEY, 5))
     with pytest.raises(TypeError, match=r"jgpu.explain: function is 3, which is not callable"):
         jgpu.explain(3)
-    with pytest.raises(TypeError, match=r"an argument holds \{1\}, which is neither an array"):
-        jgpu.fuse(len)({1})

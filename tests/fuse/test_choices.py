@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
@@ -118,6 +119,40 @@ def test_each_shard_of_a_shard_map_has_a_kernel_and_a_partitioned_program_none(o
         function = jgpu.fuse(mapped(total)) if outside else mapped(jgpu.fuse(total))
         assert launches(function, key) == 1
         assert launches(jgpu.fuse(lambda key: jgpu.normal(key, N).sum()), key) == 0
+
+
+def test_shard_map_and_remat_keep_their_types_and_get_their_constants():
+    mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])
+    weigh = jax.jit(lambda x: x * np.arange(1024, dtype=np.float32)[None])
+
+    def loss(scale, key):
+        return jnp.sin(weigh(scale * jgpu.normal(key, (N // 1024, 1024)))).sum()
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("x")), out_specs=jax.P("x"))
+    def each(key, x):
+        total, _ = lax.scan(lambda c, y: (c + y, None), jnp.zeros_like(x[0]), x)
+        return total + loss(x[0, 0], key)
+
+    assert launches(jax.grad(jgpu.fuse(jax.checkpoint(loss))), 1.0, KEY) == 1
+    with jax.set_mesh(mesh):
+        x = jax.device_put(np.ones((4, 8), np.float32), jax.P("x"))
+        assert launches(jgpu.fuse(each), jgpu.key(0), x) == 1
+
+
+def test_a_loop_that_would_store_too_much_for_its_steps_stays_a_loop():
+    def function(steps, key):
+        def step(x, key):
+            return x + jgpu.normal(key, x.shape) + jgpu.normal(key, (1, 2**18), stream=1), None
+
+        return lax.scan(step, jnp.zeros((16, 2**18)), jax.random.split(key, steps))
+
+    assert "for all 8 steps" in jgpu.explain(functools.partial(function, 8), KEY)
+    assert "stays one" in jgpu.explain(functools.partial(function, 20_000), KEY)
+
+
+def test_the_leak_checker_finds_nothing():
+    with jax.checking_leaks():
+        assert launches(jgpu.fuse(lambda key: jgpu.normal(key, N).sum()), KEY) == 1
 
 
 def test_a_kernel_that_does_not_lower_is_left_out(monkeypatch):

@@ -77,6 +77,17 @@ def rate_from_the_inputs(key, x):
     return lax.scan(step, (2, x), (jax.random.split(key, 2), ints(2), ints(2, *x.shape)))[0]
 
 
+def odd_small_carries(key, x):
+    def step(carry, _):
+        key, x, a = carry
+        with jax.threefry_partitionable(False):
+            key, own = jax.random.split(key)
+        a = lax.broadcast_in_dim(a, (1, 2, 2), (2, 1))[0] + 1
+        return (key, x + words(own, x.shape), a), None
+
+    return lax.scan(step, (key, x, ints(2, 2)), length=3)[0]
+
+
 # Each is one kernel, beside any that runs a loop's small carries.
 CASES = {
     "operands": (
@@ -106,6 +117,7 @@ CASES = {
     ),
     "keys split in a loop": (split_in_a_loop, [ints(600)]),
     "a position in a loop": (position_in_a_loop, [ints(513)]),
+    "odd small carries": (odd_small_carries, [ints(512)]),
     "a rate from the inputs": (rate_from_the_inputs, [ints(2, 256)]),
 }
 
