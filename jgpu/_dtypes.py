@@ -1,6 +1,7 @@
 """The families of dtypes that draws come in."""
 
 import functools
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +24,7 @@ def working(dtype: np.dtype) -> np.dtype:
 
 
 @functools.cache
-def overflow(dtype: np.dtype) -> int:
+def overflow(dtype: np.dtype) -> Fraction:
     """The least magnitude that rounds to no finite value of a float `dtype`."""
     info = jnp.finfo(dtype)
-    # Some releases of ml_dtypes convert a bfloat16 to an integer by way of int64.
-    return int(float(info.max)) + 2 ** (info.maxexp - info.nmant - 2)
+    return Fraction(float(info.max)) + Fraction(2) ** (info.maxexp - info.nmant - 2)

@@ -6,6 +6,7 @@ import pathlib
 import pkgutil
 import subprocess
 import sys
+import typing
 
 import jgpu
 
@@ -111,3 +112,8 @@ assert "jax.experimental.pallas" not in sys.modules
 assert before.items() <= jax.config.values.items()
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_public_types_have_hints_that_resolve():
+    assert typing.get_type_hints(jgpu.Tile)["_start"] is jgpu.Position
+    assert typing.get_type_hints(jgpu.Position)

@@ -76,6 +76,9 @@ def coefficients(dtype: np.dtype, minval: jax.Array, maxval: jax.Array) -> list[
     zoom = jnp.where(jnp.isinf(high - low), 0.5, jnp.where(small, 2.0**100, work.type(1)))
     low, high = low * zoom, high * zoom
     low = jnp.where(jnp.isfinite(high - low), low, np.nan)
+    if dtype in _dtypes.FLOAT8S:
+        # Most have no infinity, so a bound that overflows has no rank.
+        low = jnp.where(jnp.maximum(-minval, maxval) < float(_dtypes.overflow(dtype)), low, np.nan)
     return [low, high - low, 1 / zoom, least.astype(work), most.astype(work)]
 
 

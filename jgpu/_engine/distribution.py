@@ -5,6 +5,7 @@ An element is made in two steps. Its `Words` give a *variate*, which no paramete
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -65,7 +66,7 @@ class Parameter:
     def check(self, value: Any, dtype: np.dtype, function: str) -> np.ndarray | jax.Array:
         """`value`, for a draw in `dtype`: a JAX array, or 64-bit NumPy floats within the limits."""
         wanted = "a real number or an array of them"
-        if isinstance(value, int | float) and abs(value) < 2**1023:
+        if isinstance(value, int | float) and not abs(value) > sys.float_info.max:
             array: Any = np.array(float(value))  # NumPy has no integers beyond 64 bits.
         else:
             array = _checks.array(value, function, self.name, wanted)
@@ -88,7 +89,9 @@ class Parameter:
             return f". It must lie in [{self.least:g}, {self.most:g}]"
         if number < self.least:
             return f". It must be {self.least:g} or more"
-        if _dtypes.working(dtype).kind == "f" and not abs(number) < _dtypes.overflow(dtype):
+        # Comparing with a fraction is slow, and every float dtype holds 8.
+        small = abs(number) <= 8 or _dtypes.working(dtype).kind != "f"
+        if not small and not abs(number) < _dtypes.overflow(dtype):
             largest = float(jnp.finfo(dtype).max)
             return f", which is not finite in {dtype}. Pass values of size at most {largest:g}"
         return None

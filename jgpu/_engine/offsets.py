@@ -1,7 +1,5 @@
 """Places in the stream: plain offsets, `position` and `tile`."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -41,7 +39,7 @@ class Position:
     # NumPy integers on the left of `+` defer to `__radd__`.
     __array_ufunc__ = None
 
-    def __add__(self, other: Position | Integer) -> Position:
+    def __add__(self, other: "Position | Integer") -> "Position":
         if not isinstance(other, Position):
             other = _from_integer(
                 _checks.integer(other, -_END, _END + 1, "jgpu.position", "addend")
@@ -68,7 +66,7 @@ class Position:
         return (self._words,), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> Position:
+    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> "Position":
         return cls(*leaves)
 
 
@@ -94,7 +92,7 @@ class Tile:
         return (self._start,), self._shape
 
     @classmethod
-    def tree_unflatten(cls, shape: tuple[int, ...], leaves: Sequence[Position]) -> Tile:
+    def tree_unflatten(cls, shape: tuple[int, ...], leaves: Sequence[Position]) -> "Tile":
         return cls(leaves[0], shape)
 
 

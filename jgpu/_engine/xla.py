@@ -39,13 +39,9 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
         return jnp.zeros(shape, job.dtype)
     rows = _Rows(job, state, outer, target)
     large = isinstance(size, int) and size >= _LARGE.get(target.platform, math.inf)
-    # Among several devices, every shard must be whole blocks, however the rows are split.
-    if (
-        large
-        and target.platform == "cpu"
-        and rows.aligned
-        and length % (4 * target.partitions) == 0
-    ):
+    # Among several devices every shard must be whole blocks, and all must have the same state.
+    blocks = rows.aligned and length % (4 * target.partitions) == 0 and (whole or state.ndim == 1)
+    if large and target.platform == "cpu" and blocks:
         return rows.by_blocks(length // 4).reshape(shape)
     large = large and whole
     if large and rows.aligned and 1 < length < 4:

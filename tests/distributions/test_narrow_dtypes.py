@@ -41,3 +41,11 @@ def test_a_float8_result_comes_from_the_kernel_s_variates_when_it_is_named(kerne
     actual = jgpu.normal(key, 512, jnp.float8_e4m3fn, **options)
     expected = 2 * np.asarray(jgpu.normal(key, 512, portable=True))
     np.testing.assert_array_equal(actual, expected.astype(jnp.float8_e4m3fn))
+
+
+def test_a_bound_may_be_the_largest_value_and_one_that_overflows_gives_nan():
+    x = np.asarray(jgpu.uniform(jgpu.key(1), 4096, "float8_e3m4", -15.5, 15.5), float)
+    assert (x.min(), x.max()) == (-15.5, 15)
+    for bounds in (0, 264), (-264, 0), (300, 400):
+        x = jgpu.uniform(jgpu.key(1), 4, "float8_e4m3fnuz", *jnp.float32(bounds))
+        assert np.isnan(np.asarray(x, float)).all()

@@ -125,3 +125,7 @@ def test_a_tiny_minval_guards_a_logarithm(dtype, implementation, with_x64):
 def test_an_interval_of_subnormals_never_gives_a_zero_outside_it(key, bounds, implementation):
     x = np.asarray(jgpu.uniform(key, 64, None, *bounds, implementation=implementation), float)
     assert np.isnan(x).all() or ((bounds[0] <= x) & (x < bounds[1])).all()
+
+
+def test_a_python_integer_may_be_as_large_as_a_float64(key, with_x64):
+    assert 2.0**1000 < jgpu.uniform(key, (), None, 0, 2**1023) < 2.0**1023

@@ -1,6 +1,7 @@
 """On eight CPU devices, whatever the default backend is."""
 
 import contextlib
+import functools
 import math
 import re
 import socket
@@ -70,6 +71,13 @@ def test_sharded_equals_unsharded_with_no_collective(mesh, trial, spec):
     model.assert_matches(actual, "normal", SEED, model.positions(shape, offset))
 
 
+def test_a_large_draw_of_whole_blocks_stays_local(mesh):
+    sharding = NamedSharding(mesh, P("y", "x"))
+    draw = functools.partial(jgpu.normal, shape=(6, 96), out_sharding=sharding)
+    actual = run_locally(draw, sharding, jgpu.key(SEED))
+    model.assert_matches(actual, "normal", SEED, model.positions((6, 96)))
+
+
 def test_a_partition_spec_uses_the_mesh_that_is_set(mesh):
     with jax.set_mesh(mesh):
         actual = jgpu.uniform(jgpu.key(SEED), (8, 6), out_sharding=P("x", "y"))
@@ -116,9 +124,9 @@ def test_vmap_over_sharded_keys_stays_local(mesh, mesh_is_set):
     sharding = NamedSharding(mesh, P(("x", "y")))
     keys = jax.device_put(jax.vmap(jgpu.key)(jnp.arange(8)), sharding)
     with jax.set_mesh(mesh) if mesh_is_set else contextlib.nullcontext():
-        actual = run_locally(jax.vmap(lambda key: jgpu.normal(key, (3, 7))), sharding, keys)
+        actual = run_locally(jax.vmap(lambda key: jgpu.normal(key, (3, 32))), sharding, keys)
     for seed, row in enumerate(np.asarray(actual)):
-        model.assert_matches(row, "normal", seed, model.positions((3, 7)))
+        model.assert_matches(row, "normal", seed, model.positions((3, 32)))
 
 
 def shard_by_shard(mesh, implementation=None):
