@@ -26,9 +26,9 @@ _SINE = {
         5.87297574479995e-12,
     ),
 }
-# sqrt(2) sin(pi v / 2) / v and sqrt(2) cos(pi v / 2), likewise, in float32.
-_HALF_SINE = (2.22144142, -0.913530144, 0.11269653, -0.0066075281, 0.000213292488)
-_HALF_COSINE = (1.4142134, -1.74471107, 0.358709666, -0.0294213503, 0.00120940237)
+# sqrt(2) sin(pi v / 4) / v and sqrt(2) cos(pi v / 4), likewise, in float32.
+_HALF_SINE = (1.11072073, -0.114191289, 0.00352140185, -5.08473525e-05)
+_HALF_COSINE = (1.41421352, -0.436177762, 0.0224151651, -0.00045096514)
 # -2 ln(1 + f) / f, for 1 + f within a factor of sqrt(2) of 1. The shorter series in f / (2 + f)
 # needs a division, at which XLA splits a fusion.
 _LOG = {
@@ -116,10 +116,12 @@ def polynomial_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> j
 
 def half_angle_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
     """The same in float32, in fewer operations where the two members share theirs."""
-    # Read as signed, the word gives half the angle in [-pi / 2, pi / 2], which needs no folding.
-    v = y.astype(np.int32).astype(np.float32) * 2.0**-31
+    # Half a turn negates the sine and the cosine alike.
+    quarters, negate = fold_angle(y, False)
+    v = quarters.astype(np.float32) * 2.0**-31
     s, c = v * horner(_HALF_SINE, v * v), horner(_HALF_COSINE, v * v)
     r = jnp.sqrt(minus_two_log(positive_uniform(x), _SHORT_LOG))
+    r = jnp.where(negate, -r, r)
     return _choose(cosine, r - r * s * s, r * s * c)
 
 
