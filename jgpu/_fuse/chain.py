@@ -80,7 +80,7 @@ def _is_scalar_work(eqn: JaxprEqn) -> bool:
     if name == "reshape":
         return eqn.params["dimensions"] is None
     if name == "random_split":
-        return eqn.ctx.threefry_partitionable
+        return graph.splits_by_counter(eqn)
     return name in _REARRANGEMENTS or operations.is_supported(eqn)
 
 
@@ -161,12 +161,12 @@ def _threefry(k0: jax.Array, k1: jax.Array, count: Any) -> list[jax.Array]:
     return [x, y]
 
 
-def _split(keys: np.ndarray, shape: tuple[int, ...]) -> list[jax.Array]:
+def _split(keys: np.ndarray, shape: tuple[int, ...], **_: Any) -> list[jax.Array]:
     counts = np.arange(math.prod(shape), dtype=np.uint32)
     return [w for key in keys.reshape(-1, 2) for i in counts for w in _threefry(key[0], key[1], i)]
 
 
-def _fold_in(keys: np.ndarray, data: np.ndarray) -> list[jax.Array]:
+def _fold_in(keys: np.ndarray, data: np.ndarray, **_: Any) -> list[jax.Array]:
     each = (x.flat for x in np.broadcast_arrays(keys[..., 0], keys[..., 1], data))
     return [word for scalars in zip(*each, strict=True) for word in _threefry(*scalars)]
 

@@ -148,6 +148,12 @@ def _union(sets: dict[JaxprEqn, int], eqns: Iterable[JaxprEqn]) -> int:
     return functools.reduce(operator.or_, (sets[eqn] for eqn in eqns))
 
 
+def splits_by_counter(eqn: JaxprEqn) -> bool:
+    """The `jax_threefry_partitionable` setting under which `eqn` was traced."""
+    with eqn.ctx.manager:
+        return jax.config.jax_threefry_partitionable
+
+
 def evaluate(eqns: Sequence[JaxprEqn], given: dict[Var, Any]) -> Callable[[Atom], Any]:
     """Run equations that hold no jaxpr, on no mesh. Returns a reader of any value."""
     values = dict(given)
@@ -160,7 +166,7 @@ def evaluate(eqns: Sequence[JaxprEqn], given: dict[Var, Any]) -> Callable[[Atom]
         params = eqn.params | dict.fromkeys(eqn.params.keys() & {"sharding", "out_sharding"})
         results = [read(atom) for atom in eqn.invars]
         if eqn.primitive.name != "pvary":
-            with jax.threefry_partitionable(eqn.ctx.threefry_partitionable):
+            with jax.threefry_partitionable(splits_by_counter(eqn)):
                 results = eqn.primitive.bind(*results, **params)
             results = results if eqn.primitive.multiple_results else [results]
         values.update(zip(eqn.outvars, results, strict=True))

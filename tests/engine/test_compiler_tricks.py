@@ -31,7 +31,7 @@ def vector(length, distribution=BITS, dtype=U32, **hints):
 
 
 def state(*batch, words=5):
-    there = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    there = jax.device_put(0, jax.devices("cpu")[0]).sharding
     return jax.ShapeDtypeStruct((*batch, words), U32, sharding=there)
 
 
