@@ -64,8 +64,8 @@ class Report(_Figures):
         >>> report = jgpu.compare({"w": [1.0, 2.5]}, {"w": [1.0, 2.0]})
         >>> isinstance(report, jgpu.Report), bool(report), int(report.mismatches)
         (True, False, 1)
-        >>> [int(i) for i in report.leaves["['w']"].worst_index]
-        [1]
+        >>> tuple(int(i) for i in report.leaves["['w']"].worst_index)
+        (1,)
     """
 
     leaves: dict[str, LeafReport]
