@@ -183,8 +183,7 @@ def test_a_region_of_more_than_2_to_the_32_elements(kernel):
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_compute_sanitizer_finds_nothing_in_any_kind_of_region(kernel):
     tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
-    tool.append("--target-processes=all")
-    tests = [sys.executable, "-m", "pytest", "-qn4", __file__, "-k", "region_gives_the_same"]
+    tests = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "region_gives_the_same"]
     run = subprocess.run([*tool, *tests], capture_output=True, text=True)
     if "Device not supported" in run.stdout:
         pytest.skip("compute-sanitizer cannot attach to this GPU")
