@@ -11,18 +11,17 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jgpu import _checks
-from jgpu._distributions.bits import BITS
-from jgpu._engine.distribution import Distribution
+from jgpu._distributions.bits import BITS as _BITS
+from jgpu._engine.distribution import Distribution as _Distribution
 from jgpu.compat import _distributions, _generator
 from jgpu.compat._generator import Generator
-from jgpu.compat.curand._philox import CurandPhilox
-from jgpu.compat.curand._xorwow import CurandXorwow
+from jgpu.compat.curand import _philox, _xorwow
 
 __all__ = ["bits", "generator", "lognormal", "normal", "set_offset", "uniform"]
 
-_ALGORITHMS = {"xorwow": CurandXorwow._at, "philox": CurandPhilox._at}
+_ALGORITHMS = {"xorwow": _xorwow.CurandXorwow._at, "philox": _philox.CurandPhilox._at}
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
-_UNIFORM = Distribution("uniform", _FLOATS, lambda words: _distributions.unit(words.own()))
+_UNIFORM = _Distribution("uniform", _FLOATS, lambda words: _distributions.unit(words.own()))
 _NORMAL = dataclasses.replace(_distributions.NORMAL, dtypes=_FLOATS)
 _LOGNORMAL = dataclasses.replace(_distributions.LOGNORMAL, dtypes=_FLOATS)
 
@@ -70,7 +69,7 @@ def set_offset(g: Generator, offset: int | jax.Array) -> Generator:
     """
     function = "jgpu.compat.curand.set_offset"
     _generator.check(g, function)
-    ours = cast(CurandXorwow | CurandPhilox, g)
+    ours = cast(_xorwow.CurandXorwow | _philox.CurandPhilox, g)
     return ours._at(ours.seed, _offset(offset, function))
 
 
@@ -82,7 +81,7 @@ def bits(g: Generator, shape: Any) -> tuple[jax.Array, Generator]:
         >>> [hex(word) for word in x]
         ['0xbd7f03b6', '0xebc63fb7']
     """
-    return _generator.draw(__name__, BITS, g, shape, np.uint32)
+    return _generator.draw(__name__, _BITS, g, shape, np.uint32)
 
 
 def uniform(
