@@ -18,13 +18,18 @@ CUDA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,no
   | LC_ALL=C awk -F', ' '$$1 + 0 >= 525 && $$2 != "5.0" { gpus++; old += $$1 + 0 < 580 || $$2 + 0 < 7.5 } \
   END { if (gpus) print old ? "cuda12" : "cuda13" }')
 
-.PHONY: run test benchmark lint docs notebooks
+.PHONY: run test test-slow benchmark lint docs notebooks
 
 run: $(VENV)/.ready
 	$(VENV)/bin/python -m jgpu
 
+PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
 test: $(VENV)/.ready
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.ready
+	$(PYTEST) -m slow
 
 benchmark: $(VENV)/.ready
 	$(VENV)/bin/python -m benchmarks
