@@ -44,7 +44,7 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
     if large and target.platform == "cpu" and blocks:
         return rows.by_blocks(length // 4).reshape(shape)
     large = large and whole
-    if large and rows.aligned and 1 < length < 4:
+    if large and target.platform == "cuda" and rows.aligned and 1 < length < 4:
         return _Rows(job, _with_stored_key(state), outer, target).first_block(length).reshape(shape)
     if large and target.platform == "cpu" and length > _LONG_ROW:
         return rows.by_shifted_blocks(length).reshape(shape)
@@ -68,7 +68,10 @@ class _Rows:
         """
         address, coefficients, (column,) = self._grid((count,))
         column += first
-        block = (address.start >> 2) + (column >> 2)
+        # LLVM narrows this shift for some of the four and not for others, unless it is narrow.
+        short = isinstance(count, int) and first + count <= 2**32
+        steps = (column.astype(np.uint32) >> 2).astype(np.uint64) if short else column >> 2
+        block = (address.start >> 2) + steps
         if self.aligned:
             return self._element(self._block(address, block), column, coefficients)
         position = address.start + column
@@ -134,19 +137,20 @@ class _Rows:
     def _grid(self, inner: Shape) -> tuple[Address, list[jax.Array], list[jax.Array]]:
         """Each row's address and coefficients, and an index along each `inner` axis, at full shape.
 
-        XLA computes anything that is constant along an axis in a launch of its own and reads it
-        back, which hides an index's low bits. Adding a zero that depends on every axis stops it.
+        XLA computes anything that is constant along an axis, or that several draws have in common,
+        in a launch of its own and reads it back, which hides an index's low bits. Adding a zero
+        that depends on every axis and on the address stops it.
         """
         shape = (*self.shape, *inner)
         batch_axes = self.state.ndim - 1
         indices = [lax.broadcasted_iota(np.uint64, shape, axis) for axis in range(len(shape))]
-        zero = _hidden_zero(sum(indices[1:], indices[0]))
-        indices = [index + zero for index in indices]
+        zero = _hidden_zero(sum(indices[1:], indices[0])).astype(np.uint32)
 
         def word(i: int) -> jax.Array:
-            spread = lax.broadcast_in_dim(self.state[..., i], shape, range(batch_axes))
-            return spread + zero.astype(np.uint32)
+            return lax.broadcast_in_dim(self.state[..., i], shape, range(batch_axes)) + zero
 
+        own = _hidden_zero(sum(map(word, range(1, counter.WORDS)), word(0)).astype(np.uint64))
+        indices = [index + own for index in indices]
         address, coefficients = Address.read(word), self.job.unpack(word, counter.WORDS, shape)
         outer = indices[batch_axes : len(self.shape)]
         start = address.start + counter.distance(outer, self.job.layout.strides)

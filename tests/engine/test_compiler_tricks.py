@@ -51,6 +51,19 @@ def test_nothing_of_philox_is_computed_apart_for_a_whole_row():
     assert set(sizes) == {"8,64"}
 
 
+def test_draws_of_one_shape_share_nothing_that_xla_could_store():
+    job = vector(64, NORMAL, F32, aligned=True)
+
+    def lane_tests(count):
+        def draws(states):
+            return [job.layout.xla(job, each, CUDA) for each in states]
+
+        text = jax.jit(draws).lower([state()] * count).compile().as_text()
+        return set(re.findall(r"%(ne[\w.]*) = pred\[64\]", text))
+
+    assert len(lane_tests(3)) == 3 * len(lane_tests(1)) > 0
+
+
 def test_a_cpu_keeps_its_lanes_behind_a_conditional():
     text = lowered(vector(1024, aligned=True), CPU).compile().as_text()
     assert " conditional(" in text
@@ -98,6 +111,7 @@ def test_a_row_shorter_than_a_block_computes_it_once_from_a_stored_key():
     text = lowered(vector(3, aligned=True), CUDA, 2**20).as_text()
     assert len(re.findall(rf"stablehlo.multiply.*<{2**20}xui64>", text)) == 20
     assert text.count("optimization_barrier") == 2
+    assert "optimization_barrier" not in lowered(vector(3, aligned=True), CPU, 2**20).as_text()
 
 
 def test_a_portable_draw_s_rounding_cannot_be_skipped():
