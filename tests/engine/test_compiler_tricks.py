@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import Var
 
 import jgpu
 from jgpu._distributions.bits import BITS
@@ -53,15 +54,15 @@ def test_nothing_of_philox_is_computed_apart_for_a_whole_row():
 
 def test_draws_of_one_shape_share_nothing_that_xla_could_store():
     job = vector(64, NORMAL, F32, aligned=True)
-
-    def lane_tests(count):
-        def draws(states):
-            return [job.layout.xla(job, each, CUDA) for each in states]
-
-        text = jax.jit(draws).lower([state()] * count).compile().as_text()
-        return set(re.findall(r"%(ne[\w.]*) = pred\[64\]", text))
-
-    assert len(lane_tests(3)) == 3 * len(lane_tests(1)) > 0
+    jaxpr = jax.make_jaxpr(functools.partial(job.layout.xla, job, target=CUDA))(state()).jaxpr
+    own, shared = set(jaxpr.invars), set()
+    for eqn in jaxpr.eqns:
+        if any(isinstance(atom, Var) and atom in own for atom in eqn.invars):
+            own.update(eqn.outvars)
+        elif eqn.outvars[0].aval.shape == (64,):
+            shared.add(eqn.primitive.name)
+    # Only the index and its hidden zero, which XLA repeats in each fusion.
+    assert shared == {"iota", "shift_left", "convert_element_type"}
 
 
 def test_a_cpu_keeps_its_lanes_behind_a_conditional():
