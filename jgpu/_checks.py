@@ -107,6 +107,15 @@ def count(value: Any, function: str, name: str) -> Any:
     return number
 
 
+def flag(value: Any, function: str, name: str) -> bool:
+    """A static bool."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(
+            f"{function}: {name} is {describe(value)}. Pass True or False; it is static."
+        )
+    return bool(value)
+
+
 def shape(value: Any, function: str) -> Shape:
     """A count or a sequence of them, as a tuple."""
     sizes = sequence(value)
@@ -117,7 +126,7 @@ def shape(value: Any, function: str) -> Shape:
 
 def dtype(value: Any, allowed: tuple[np.dtype, ...], function: str) -> np.dtype:
     """One of `allowed`, which the present x64 setting must be able to hold."""
-    if value is float or value is complex:
+    if value is int or value is float or value is complex:
         value = jax.dtypes.canonicalize_dtype(value)
     try:
         result = np.dtype(value)

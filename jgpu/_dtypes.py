@@ -12,6 +12,8 @@ FLOAT8S = tuple(
     np.dtype(f"float8_{name}")
     for name in ("e3m4", "e4m3", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz")
 )
+SIGNED = tuple(np.dtype(f"int{bits}") for bits in (64, 32, 16, 8))
+UNSIGNED = tuple(np.dtype(f"uint{bits}") for bits in (64, 32, 16, 8))
 COMPLEX: tuple[np.dtype, ...] = np.dtype(np.complex64), np.dtype(np.complex128)
 
 

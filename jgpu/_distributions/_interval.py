@@ -56,17 +56,17 @@ def coefficients(dtype: np.dtype, minval: jax.Array, maxval: jax.Array) -> list[
     wide = np.float64 if np.float64 in (minval.dtype, maxval.dtype) else work
     minval, maxval = minval.astype(wide), maxval.astype(wide)
 
-    rank = _rank(minval.astype(dtype))
-    nearest = _unrank(rank, dtype).astype(wide)
-    least = _unrank(jnp.where(nearest < minval, rank + 1, rank), dtype).astype(wide)
+    place = rank(minval.astype(dtype))
+    nearest = unrank(place, dtype).astype(wide)
+    least = unrank(jnp.where(nearest < minval, place + 1, place), dtype).astype(wide)
     # Stepping down from the rounded bound also keeps `x < maxval` true when compared in `dtype`.
-    most = _unrank(_rank(maxval.astype(dtype)) - 1, dtype).astype(wide)
+    most = unrank(rank(maxval.astype(dtype)) - 1, dtype).astype(wide)
     # No end of the interval may be a number that the device could take for a 0 outside it.
     tiny = max(float(jnp.finfo(work).tiny), float(jnp.finfo(dtype).smallest_subnormal))
     least = jnp.where(positive & ((maxval > tiny) | (least == 0)), jnp.maximum(least, tiny), least)
     most = jnp.where((maxval <= 0) & (least <= -tiny), jnp.minimum(most, -tiny), most)
 
-    constant = jnp.where(positive | negative, _rank(minval) == _rank(maxval), minval == maxval)
+    constant = jnp.where(positive | negative, rank(minval) == rank(maxval), minval == maxval)
     least = jnp.where(constant, nearest, jnp.where(least < maxval, least, np.nan))
     most = jnp.where(constant, nearest, jnp.maximum(most, least))
 
@@ -83,16 +83,16 @@ def coefficients(dtype: np.dtype, minval: jax.Array, maxval: jax.Array) -> list[
 
 
 def _sign(bound: jax.Array) -> jax.Array:
-    return _rank(bound if bound.dtype in _dtypes.FLOATS else bound.astype(np.float32))
+    return rank(bound if bound.dtype in _dtypes.FLOATS else bound.astype(np.float32))
 
 
-def _rank(value: jax.Array) -> jax.Array:
+def rank(value: jax.Array) -> jax.Array:
     """A float's place among those of its dtype, counted from zero."""
     signed = np.dtype(f"i{value.dtype.itemsize}")
     bits = lax.bitcast_convert_type(value, signed)
     return jnp.where(bits < 0, np.iinfo(signed).min - bits, bits)
 
 
-def _unrank(rank: jax.Array, dtype: np.dtype) -> jax.Array:
-    bits = jnp.where(rank < 0, np.iinfo(rank.dtype).min - rank, rank)
+def unrank(place: jax.Array, dtype: np.dtype) -> jax.Array:
+    bits = jnp.where(place < 0, np.iinfo(place.dtype).min - place, place)
     return lax.bitcast_convert_type(bits, dtype)

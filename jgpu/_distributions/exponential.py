@@ -11,7 +11,7 @@ from jgpu._engine.distribution import Distribution, Words
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
-from jgpu.core._variates import horner, minus_two_log, positive_uniform
+from jgpu.core._variates import horner, log, positive_uniform
 
 # -ln(1 - d) / d for d < 1/16, by the size of the word.
 _SERIES = {size: [1 / n for n in range(1, terms + 1)] for size, terms in ((4, 6), (8, 13))}
@@ -21,7 +21,7 @@ def _variate(words: Words) -> jax.Array:
     word = words.own()
     # Near 1, rounding `u` loses the smallest values, and `1 - u` from the word's complement not.
     u, d = positive_uniform(word), positive_uniform(~word)
-    far = -jnp.log(u) if words.hardware else 0.5 * minus_two_log(u)
+    far = -log(u, words.hardware)
     return jnp.where(d < 1 / 16, d * horner(_SERIES[word.dtype.itemsize], d), far)
 
 

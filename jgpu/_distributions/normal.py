@@ -12,19 +12,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jgpu import _checks, _dtypes
 from jgpu._checks import Integer, ShapeLike
-from jgpu._engine.distribution import Distribution, Parameter, Words
+from jgpu._engine.distribution import Distribution, Parameter
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
 from jgpu.core._portable import portable_normal
-from jgpu.core._variates import half_angle_normal, hardware_normal, polynomial_normal
-
-
-def _variate(words: Words) -> jax.Array:
-    x, y, cosine = words.pair()
-    if x.dtype == np.uint64:
-        return polynomial_normal(x, y, cosine)
-    return (hardware_normal if words.hardware else half_angle_normal)(x, y, cosine)
+from jgpu.core._variates import normal_variate
 
 
 def _shift_and_scale(dtype: np.dtype, z: jax.Array, *moments: jax.Array) -> jax.Array:
@@ -41,7 +34,7 @@ _STD = Parameter("std", example=0.75, standard=1, least=0)
 NORMAL = Distribution(
     "normal",
     _dtypes.FLOATS + _dtypes.COMPLEX + _dtypes.FLOAT8S,
-    _variate,
+    lambda words: normal_variate(*words.pair(), words.hardware),
     _shift_and_scale,
     (dataclasses.replace(_MEAN, follows_dtype=True), _STD),
     portable_variate=lambda words: portable_normal(*words.pair()),

@@ -28,18 +28,24 @@ class Address(NamedTuple):
         return cls((k0, k1), _wide.join((low, high)), stream)
 
     def block(
-        self, number: jax.Array, wide: bool, multiply: Product = _wide.product
+        self, number: jax.Array, page: int, wide: bool, multiply: Product = _wide.product
     ) -> Sequence[jax.Array]:
         """The four words at the positions from `4 * number`: uint32, or uint64 if `wide`."""
         low, high = _wide.widen(number)
-        high &= 2**30 - 1  # Positions wrap at 2**64.
+        # Positions wrap at 2**64.
+        return self.encrypt((low, high & 2**30 - 1), np.uint32(page), wide, multiply)
 
-        def half(number: int) -> Sequence[jax.Array]:
-            return encrypt((low, high, self.stream, np.uint32(number)), self.key, multiply)
+    def encrypt(
+        self, place: _wide.Wide, page: _wide.Word, wide: bool, multiply: Product = _wide.product
+    ) -> Sequence[jax.Array]:
+        """The block of the counter `(*place, stream, page)`. The next page has the low halves."""
+
+        def half(page: _wide.Word) -> Sequence[jax.Array]:
+            return encrypt((*place, self.stream, page), self.key, multiply)
 
         if not wide:
-            return half(0)
-        return [_wide.join(pair) for pair in zip(half(1), half(0), strict=True)]
+            return half(page)
+        return [_wide.join(pair) for pair in zip(half(page + 1), half(page), strict=True)]
 
 
 def advance(state: jax.Array, distances: jax.Array) -> jax.Array:

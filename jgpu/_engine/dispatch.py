@@ -21,37 +21,41 @@ PROGRAM = "jgpu_draw"
 launch_p = Primitive("jgpu_launch")
 
 
-def launch(state: jax.Array, job: Job[Layout], implementation: str | None = None) -> jax.Array:
+def launch(
+    state: jax.Array, job: Job[Any], implementation: str | None = None, *operands: jax.Array
+) -> jax.Array:
     """Run `job` on `state`, a uint32 vector. `vmap` adds leading axes and keeps one launch.
 
-    All traced inputs are packed into one operand, so the result varies over exactly the
-    `shard_map` axes that it does. Beside the public values, `implementation` may be "fastest":
-    the result is stored, so the kernel runs wherever it pays.
+    The result varies over exactly the `shard_map` axes that the state does. Only a layout that
+    loops takes `operands`, which have the result's rank and broadcast to its shape. Beside the
+    public values, `implementation` may be "fastest": the result is stored, so the kernel runs
+    wherever it pays.
     """
-    return launch_p.bind(state, job=job, implementation=implementation)
+    return launch_p.bind(state, *operands, job=job, implementation=implementation)
 
 
 @launch_p.def_impl
-def _run(state: jax.Array, *, job: Job[Layout], implementation: str | None) -> jax.Array:
+def _run(state: Any, *operands: Any, job: Job[Layout], implementation: str | None) -> jax.Array:
     with jax.disable_jit(False):
-        return _jitted_launch(state, job, implementation)
+        return _jitted_launch(state, job, implementation, *operands)
 
 
 _jitted_launch = jax.jit(launch, static_argnums=(1, 2))
 
 
 @launch_p.def_abstract_eval
-def _result_type(state: Any, *, job: Job[Layout], implementation: str | None) -> Any:
+def _result_type(state: Any, *_: Any, job: Job[Layout], implementation: str | None) -> Any:
     spec = PartitionSpec(*tuple(state.sharding.spec)[: state.ndim - 1])
     shape = (*state.shape[:-1], *job.layout.shape)
     return state.update(shape=shape, dtype=job.dtype, sharding=state.sharding.update(spec=spec))
 
 
-def _batch(_: Any, operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int | None]:
-    (state,), (axis,) = operands, axes
-    if axis is None:
-        return launch_p.bind(state, **params), None
-    return launch_p.bind(jax.numpy.moveaxis(state, axis, 0), **params), 0
+def _batch(_: Any, inputs: Any, axes: Any, **params: Any) -> tuple[jax.Array, int | None]:
+    if axes[0] is None:  # The state is mapped if any operand is.
+        return launch_p.bind(*inputs, **params), None
+    pairs = zip(inputs, axes, strict=True)
+    inputs = [x[None] if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
+    return launch_p.bind(*inputs, **params), 0
 
 
 batching.fancy_primitive_batchers[launch_p] = _batch
@@ -90,13 +94,16 @@ def lower_plainly(
     return results
 
 
-def _lower(
-    platform: str, ctx: Any, state: Any, *, job: Job[Layout], implementation: str | None
-) -> Any:
+def _lower(platform: str, ctx: Any, *inputs: Any, job: Job[Any], implementation: str | None) -> Any:
     target = target_of(ctx, platform)
     kernel = support.takes_kernel(job, ctx.avals_in[0].shape[:-1], target, implementation)
-    form = job.layout.kernel if kernel else functools.partial(job.layout.xla, target=target)
-    return lower_plainly(lambda state: [form(job, state)], ctx, [state], kernel=kernel)
+
+    def form(state: jax.Array, *operands: jax.Array) -> list[jax.Array]:
+        if kernel:
+            return [job.layout.kernel(job, state, *operands)]
+        return [job.layout.xla(job, state, target, *operands)]
+
+    return lower_plainly(form, ctx, inputs, kernel=kernel)
 
 
 for _platform in None, "cpu", "cuda":

@@ -1,7 +1,8 @@
 """What the engine knows of a distribution.
 
 An element is made in two steps. Its `Words` give a *variate*, which no parameter affects. Then
-`finish` makes that the value, with *coefficients* that are worked out from the parameters.
+`finish` makes that the value, with *coefficients* that are worked out from the parameters. A law
+that needs more than one word's variate is *composed* of several, or of a `Rejection`'s outcomes.
 """
 
 import math
@@ -54,6 +55,7 @@ class Parameter:
         least: The lowest value allowed.
         most: The highest.
         follows_dtype: Whether it may be complex where the result is.
+        finite: Whether it must be finite in the result's dtype, where it has no `most`.
     """
 
     name: str
@@ -62,6 +64,7 @@ class Parameter:
     least: float = -math.inf
     most: float = math.inf
     follows_dtype: bool = False
+    finite: bool = True
 
     def check(self, value: Any, dtype: np.dtype, function: str) -> np.ndarray | jax.Array:
         """`value`, for a draw in `dtype`: a JAX array, or 64-bit NumPy floats within the limits."""
@@ -85,8 +88,9 @@ class Parameter:
         return array
 
     def _fault(self, number: float, dtype: np.dtype) -> str | None:
-        if self.most < math.inf and not self.least <= number <= self.most:
-            return f". It must lie in [{self.least:g}, {self.most:g}]"
+        if self.most < math.inf or not self.finite:
+            inside = self.least <= number <= self.most
+            return None if inside else f". It must lie in [{self.least:g}, {self.most:g}]"
         if number < self.least:
             return f". It must be {self.least:g} or more"
         # Comparing with a fraction is slow, and every float dtype holds 8.
@@ -95,6 +99,23 @@ class Parameter:
             largest = float(jnp.finfo(dtype).max)
             return f", which is not finite in {dtype}. Pass values of size at most {largest:g}"
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Rejection:
+    """A sampler that tries again, with a new block, until it accepts an *outcome* of 0 or more.
+
+    Its functions are elementwise, run in XLA and in a kernel, and are traced with x64 on.
+
+    Attributes:
+        methods: Each takes `(words, *operands)` to a list of `(outcome, accepted)`, for as many
+            tries as it makes of one block.
+        choose: `(dtype, *operands)` to the number of an element's method, or to -1 if the operands
+            are bad. The outcome is then -1. A method must soon accept wherever it is chosen.
+    """
+
+    methods: tuple[Callable[..., Sequence[tuple[jax.Array, jax.Array]]], ...]
+    choose: Callable[..., jax.Array]
 
 
 def in_working_dtype(dtype: np.dtype, *values: Any) -> Sequence[Any]:
@@ -113,7 +134,8 @@ class Distribution:
 
     Attributes:
         name: That of its public function.
-        dtypes: What it can be drawn in. The first is the default, but a float stands for JAX's.
+        dtypes: What it can be drawn in. The first is the default, but a float or int64 stands for
+            JAX's default of that kind.
         variate: From words to the variate, in the result's working dtype.
         finish: `(dtype, variate, *coefficients)` to the value, which the engine rounds to `dtype`.
             It gets no coefficients where every parameter is at its standard value.
@@ -124,11 +146,13 @@ class Distribution:
             are not.
         portable_variate: The variate for `portable=True`, if `variate` depends on the device.
         paired: Whether `variate` takes `Words.pair`, and not `Words.own`.
+        compose: `(parts, dtype, *operands)` to the values, in plain JAX operations on what it draws
+            from a `finishing.Parts`. It stands in for `variate`, `coefficients` and `finish`.
     """
 
     name: str
     dtypes: tuple[np.dtype, ...]
-    variate: Callable[[Words], jax.Array]
+    variate: Callable[[Words], jax.Array] = Words.own
     finish: Callable[..., jax.Array] = lambda dtype, variate: variate
     parameters: tuple[Parameter, ...] = ()
     operands: Callable[..., Sequence[Any]] = narrow_host_values
@@ -136,11 +160,12 @@ class Distribution:
     formula: Callable[..., jax.Array] | None = None
     portable_variate: Callable[[Words], jax.Array] | None = None
     paired: bool = False
+    compose: Callable[..., jax.Array] | None = None
 
     def default_dtype(self, values: Sequence[Any]) -> Any:
         """The dtype of the parameters that are strongly typed JAX floats, if there are any."""
         if self.dtypes[0] not in _dtypes.FLOATS:
-            return self.dtypes[0]
+            return int if self.dtypes[0] == np.int64 else self.dtypes[0]
         typed: list[Any] = []
         for parameter, value in zip(self.parameters, values, strict=True):
             dtype = getattr(value, "dtype", type(value))

@@ -35,11 +35,7 @@ class Options(NamedTuple):
 
     def check(self, function: str) -> int | jax.Array:
         """Check those that do not depend on the shape, and return the stream."""
-        if not isinstance(self.portable, bool | np.bool_):
-            raise TypeError(
-                f"{function}: portable is {describe(self.portable)}. "
-                "Pass True or False; it is static."
-            )
+        _checks.flag(self.portable, function, "portable")
         if self.implementation not in (None, "pallas", "xla"):
             raise ValueError(
                 f"{function}: implementation is {describe(self.implementation)}. "
@@ -58,18 +54,43 @@ def draw(
     function: str | None = None,
 ) -> jax.Array:
     """Check the arguments, then draw. Errors name `function`, or the distribution's own."""
-    function = function or f"jgpu.{distribution.name}"
-    _checks.key(key, function)
-    arguments: Any = distribution, shape, dtype, parameters, options, function
-    if _are_constants(shape, dtype, parameters, options):
-        program, inputs = _plan_once(jax.enable_x64.value, *arguments)
-    else:
-        program, inputs = _plan(*arguments)
+    program, inputs = _planned(distribution, key, shape, dtype, parameters, options, function)
     if not jax.config.jax_disable_jit:
         return program(key, *inputs)
     # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
     with jax.disable_jit(False):
         return program(key, *inputs)
+
+
+def deferred(
+    distribution: Distribution,
+    key: jax.Array,
+    shape: Any,
+    dtype: Any,
+    parameters: tuple[Any, ...],
+    options: Options,
+    function: str,
+) -> jax.tree_util.Partial:
+    """The checked draw, to call later. It passes into a `jit` with all that is known of it."""
+    program, inputs = _planned(distribution, key, shape, dtype, parameters, options, function)
+    return jax.tree_util.Partial(program, key, *inputs)
+
+
+def _planned(
+    distribution: Distribution,
+    key: jax.Array,
+    shape: Any,
+    dtype: Any,
+    parameters: tuple[Any, ...],
+    options: Options,
+    function: str | None,
+) -> tuple[Callable[..., jax.Array], tuple[Any, ...]]:
+    function = function or f"jgpu.{distribution.name}"
+    _checks.key(key, function)
+    arguments: Any = distribution, shape, dtype, parameters, options, function
+    if _are_constants(shape, dtype, parameters, options):
+        return _plan_once(jax.enable_x64.value, *arguments)
+    return _plan(*arguments)
 
 
 def _plan(

@@ -1,7 +1,7 @@
 """From a job and its operands to its values, and their derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,8 +11,9 @@ from jax import lax
 
 from jgpu import _dtypes
 from jgpu._engine.dispatch import launch
-from jgpu._engine.distribution import in_working_dtype
+from jgpu._engine.distribution import Distribution, Rejection, in_working_dtype
 from jgpu._engine.job import Job, pack
+from jgpu._engine.rounds import FIRST_PAGE, RoundsLayout
 from jgpu.core._wide import Word
 
 # What a kernel can store. It would saturate a float8 where XLA does not.
@@ -24,9 +25,47 @@ def values(
 ) -> jax.Array:
     """The job's elements, for operands that broadcast to its shape."""
     operands = [at_rank(x, len(job.layout.shape)) for x in operands]
+    if compose := job.distribution.compose:
+        return compose(Parts(job, address, implementation), job.dtype, *operands).astype(job.dtype)
     if operands and jnp.issubdtype(job.dtype, jnp.inexact):
         return _differentiable(job, implementation, address, operands)
     return _values(job, implementation, address, lax.stop_gradient(operands))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a composed law draws from. Each part has the job's positions, and its width of word."""
+
+    job: Job[Any]
+    address: Sequence[Word]
+    implementation: str | None
+
+    def variates(self, distribution: Distribution, page: int) -> jax.Array:
+        """Another distribution's variates, from the words on `page`."""
+        dtype = _dtypes.working(distribution.dtypes[0])
+        dtype = np.dtype(f"{dtype.kind}{8 if self.job.wide else 4}")
+        job = Job(self.job.layout, distribution, dtype, page=page)
+        return variates(job, self.address, self.implementation)
+
+    def outcomes(
+        self, rejection: Rejection, kind: str, *operands: jax.Array, second: bool = False
+    ) -> jax.Array:
+        """A sampler's outcomes, as floats ("f") or integers ("i"). They have no derivative.
+
+        An element may have a `second` outcome, which is independent of its first.
+        """
+        shape = self.job.layout.shape
+        layout = RoundsLayout(shape, self.job.layout.strides, rejection=rejection)
+        dtype = np.dtype(f"{kind}{8 if self.job.wide else 4}")
+        job = Job(layout, self.job.distribution, dtype, page=FIRST_PAGE + 2 * second)
+        arrays = [lax.expand_dims(x, range(len(shape) - x.ndim)) for x in operands]
+        arrays = lax.stop_gradient(arrays)
+        # Through sums of nothing, the state is mapped over every axis that an operand is.
+        state = pack(self.address)
+        for x in arrays:
+            nothing = lax.slice(x, [0] * x.ndim, [0] * x.ndim) if shape else x[None][:0]
+            state += nothing.astype(np.uint32).sum(dtype=np.uint32)
+        return launch(state, job, self.implementation, *arrays)
 
 
 def is_one_launch(job: Job[Any], operands: Sequence[Any]) -> bool:

@@ -30,6 +30,10 @@ class Target:
     exported: bool = False
     eager: bool = False  # The program is one draw of jgpu's, and no caller's.
 
+    @property
+    def multiply(self) -> _wide.Product:
+        return _wide.cpu_product if self.platform == "cpu" else _wide.product
+
 
 class Layout(Protocol):
     """Which words each element gets, and how to walk them. It alone can read an address.
@@ -67,6 +71,7 @@ class Job(Generic[L]):
     portable: bool = False
     finished: bool = True  # Otherwise the elements are the variates.
     packed: tuple[np.dtype, ...] = ()  # The dtypes of the coefficients in the state.
+    page: int = 0  # The fourth word of Philox's counter. A wide job also takes the next.
 
     @property
     def wide(self) -> bool:

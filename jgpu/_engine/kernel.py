@@ -32,13 +32,18 @@ def run(job: Job[Positions], state: jax.Array) -> jax.Array:
     shape = (*state.shape[:-1], *layout.shape)
     if 0 in shape:
         return jnp.zeros(shape, job.dtype)
+    # Mosaic has no masked store, so a row too short for one program is drawn longer and cut.
+    length = max(layout.row_length, LEAST_TILE - THREADS)
+    rows = _fill_rows(job, row_states(layout, state), length)
+    return rows[:, : layout.row_length].reshape(shape)
+
+
+def row_states(layout: Positions, state: jax.Array) -> jax.Array:
+    """`uint32[rows, words]`: a state for each row of each member of the batch."""
     if layout.outer_axes:
         indices = jnp.indices(layout.shape[: layout.outer_axes], np.uint64, sparse=True)
         state = counter.advance(state, counter.distance(indices, layout.strides).ravel())
-    # Mosaic has no masked store, so a row too short for one program is drawn longer and cut.
-    length = max(layout.row_length, LEAST_TILE - THREADS)
-    rows = _fill_rows(job, state.reshape(-1, state.shape[-1]), length)
-    return rows[:, : layout.row_length].reshape(shape)
+    return state.reshape(-1, state.shape[-1])
 
 
 def _fill_rows(job: Job[Positions], states: jax.Array, length: int) -> jax.Array:
@@ -138,6 +143,6 @@ def elements(
     if not job.layout.may_carry:
         # With one high word for all threads, part of Philox's first rounds is done only once.
         block = _wide.join((_wide.widen(block)[0], _wide.widen(position >> 2)[1]))
-    words = Words(address.block(block, job.wide), block_iota(blocks.size, 1), hardware)
+    words = Words(address.block(block, job.page, job.wide), block_iota(blocks.size, 1), hardware)
     values = job.finish(job.variate(words), job.unpack(word, counter.WORDS, blocks.shape))
     return values.astype(job.dtype), position

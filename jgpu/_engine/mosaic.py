@@ -24,11 +24,13 @@ def launch(
     shared: Sequence[Vector] = (),
     *,
     hardware: bool,
+    reduces: bool = False,
 ) -> list[jax.Array]:
     """The `outputs`, filled by `body(index, *operand_refs, *output_refs, *shared_refs)`.
 
     `index` is the program's int64 place in `grid`. Mosaic cannot store bools, so the body converts
     each value to its reference's dtype. With `hardware`, functions such as `log` are one opcode.
+    A body that `reduces` a value across its threads needs barriers, as shared memory does.
     """
 
     def jgpu_kernel(*refs: Any) -> None:
@@ -44,7 +46,7 @@ def launch(
             approx_math=hardware,
             # Lane lowering keeps a word unsigned when it is cast to int32: wrong numbers, no error.
             lowering_semantics=plgpu.LoweringSemantics.Warpgroup,
-            unsafe_no_auto_barriers=not shared,
+            unsafe_no_auto_barriers=not (shared or reduces),
         ),
     )(*operands)
     # XLA fails to compile an update-slice that it fuses with the kernel whose result it updates.

@@ -131,8 +131,7 @@ class _Rows:
         return value.astype(job.dtype)
 
     def _block(self, address: Address, number: jax.Array) -> Sequence[jax.Array]:
-        multiply = _wide.cpu_product if self.target.platform == "cpu" else _wide.product
-        return address.block(number, self.job.wide, multiply)
+        return address.block(number, self.job.page, self.job.wide, self.target.multiply)
 
     def _grid(self, inner: Shape) -> tuple[Address, list[jax.Array], list[jax.Array]]:
         """Each row's address and coefficients, and an index along each `inner` axis, at full shape.

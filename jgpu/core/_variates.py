@@ -109,6 +109,34 @@ def positive_uniform(word: jax.Array) -> jax.Array:
     return word.astype(real) * 2.0**-width + 2.0 ** -(width + 1)
 
 
+def nearer_end(word: jax.Array) -> jax.Array:
+    """For `u = (word + 0.5) / 2**width`: `u` below a half, and `u - 1` above. Never 0."""
+    width, real, signed = _types(word)
+    return word.astype(signed).astype(real) * 2.0**-width + 2.0 ** -(width + 1)
+
+
+def log(x: jax.Array, hardware: bool) -> jax.Array:
+    """`ln x` for a positive normal float. The hardware's has an absolute error near 1."""
+    return jnp.log(x) if hardware else -0.5 * minus_two_log(x)
+
+
+def log_remainder(y: jax.Array, order: int, hardware: bool) -> jax.Array:
+    """`ln(1 + y)` less its Taylor terms up to `y**order`, without their cancellation near 0."""
+    last = order + (11 if y.dtype == np.float32 else 24)
+    taylor = [0.0, *(-((-1) ** n) / n for n in range(1, last + 1))]
+    near = y ** (order + 1) * horner(taylor[order + 1 :], y)
+    return jnp.where(abs(y) < 0.25, near, log(1 + y, hardware) - horner(taylor[: order + 1], y))
+
+
+def normal_variate(
+    x: jax.Array, y: jax.Array, cosine: jax.Array | bool, hardware: bool
+) -> jax.Array:
+    """One member of a Box-Muller pair, in the fastest form for the words and the place."""
+    if x.dtype == np.uint64:
+        return polynomial_normal(x, y, cosine)
+    return (hardware_normal if hardware else half_angle_normal)(x, y, cosine)
+
+
 def polynomial_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
     """One member of a Box-Muller pair, from its radius's word and its angle's, on any device."""
     return radius(positive_uniform(x)) * sine(y, cosine)

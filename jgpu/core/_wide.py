@@ -64,3 +64,10 @@ def multiply(a: Wide, b: Wide) -> Wide:
     """The product, modulo 2**64."""
     low, carry = product(a[0], b[0])
     return low, carry + jnp.multiply(a[0], b[1]) + jnp.multiply(a[1], b[0])
+
+
+def long_product(a: jax.Array, b: jax.Array) -> Wide:
+    """The whole product of two uint64s, as its low and its high uint64."""
+    (a0, a1), (b0, b1) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
+    middle = a1 * b0 + (a0 * b0 >> 32)
+    return a * b, a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & 0xFFFFFFFF)) >> 32)
