@@ -15,9 +15,21 @@ from jgpu._arrays import (
 )
 from jgpu._closeness import Report, allclose, assert_close, compare, isclose
 from jgpu._distributions.bernoulli import bernoulli
+from jgpu._distributions.binomial import binomial
 from jgpu._distributions.bits import bits
+from jgpu._distributions.categorical import categorical
+from jgpu._distributions.choice import choice
+from jgpu._distributions.dropout import dropout
 from jgpu._distributions.exponential import exponential
+from jgpu._distributions.gamma import beta, dirichlet, gamma, loggamma
+from jgpu._distributions.gumbel import gumbel
+from jgpu._distributions.laplace import laplace
 from jgpu._distributions.normal import lognormal, normal
+from jgpu._distributions.permutation import permutation, permutation_at
+from jgpu._distributions.poisson import poisson
+from jgpu._distributions.rademacher import rademacher
+from jgpu._distributions.randint import randint
+from jgpu._distributions.truncated_normal import truncated_normal
 from jgpu._distributions.uniform import uniform
 from jgpu._engine.offsets import Position, Tile, position, tile
 from jgpu._fills import fill_lognormal, fill_normal, fill_uniform
@@ -31,30 +43,46 @@ __all__ = [
     "allclose",
     "assert_close",
     "bernoulli",
+    "beta",
+    "binomial",
     "bits",
     "broadcast",
     "broadcast_scalar",
     "broadcast_to",
+    "categorical",
+    "choice",
     "compare",
     "compat",
     "core",
+    "dirichlet",
+    "dropout",
     "explain",
     "exponential",
     "fill_lognormal",
     "fill_normal",
     "fill_uniform",
     "fuse",
+    "gamma",
+    "gumbel",
     "isclose",
     "key",
+    "laplace",
+    "loggamma",
     "lognormal",
     "min_element",
     "minus",
     "minus_min",
     "normal",
+    "permutation",
+    "permutation_at",
+    "poisson",
     "position",
+    "rademacher",
+    "randint",
     "repmat",
     "tile",
     "transform",
+    "truncated_normal",
     "uniform",
 ]
 

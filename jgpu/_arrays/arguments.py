@@ -1,4 +1,4 @@
-"""What only the array functions do with their arguments."""
+"""Arguments that are arrays of the caller's data, and their axes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -37,10 +37,10 @@ def is_python_scalar(value: Any) -> bool:
     return type(value) in (bool, int, float, complex)
 
 
-def as_axis(axis: Any, shape: tuple[int, ...], function: str) -> int:
+def as_axis(axis: Any, shape: tuple[int, ...], function: str, name: str = "axis") -> int:
     """`axis` counted from the front."""
-    axis, rank = _checks.static_integer(axis, function, "axis"), len(shape)
+    axis, rank = _checks.static_integer(axis, function, name), len(shape)
     if not -rank <= axis < rank:
         fix = f"Pass an axis from {-rank} to {rank - 1}." if rank else "It has no axes."
-        raise ValueError(f"{function}: axis is {axis}, but the shape is {shape}. {fix}")
+        raise ValueError(f"{function}: {name} is {axis}, but the shape is {shape}. {fix}")
     return axis % rank

@@ -1,0 +1,124 @@
+"""What the Poisson and binomial samplers share: inversion for small means, and rejection above.
+
+A proposal is float64, since it must reach each integer at its own rate. The test that accepts it
+has the width of the words.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgpu._engine.distribution import Words
+from jgpu.core._variates import horner, log_remainder, nearer_end, positive_uniform
+
+# The least mean that takes rejection.
+LARGE = 10
+# Below that mean, less than one word's worth of mass lies beyond so many, by the size of the word.
+_MOST = {4: 40, 8: 54}
+# ln Gamma(j) less Stirling's formula is this series in 1 / j**2, over j, from a j on.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_STIRLING_FROM = {4: (4, 3), 8: (8, 7)}  # That j, and the number of terms.
+
+
+def split(value: Any) -> Sequence[Any]:
+    """A parameter as two operands whose sum keeps 48 bits of a float64 with x64 off."""
+    if isinstance(value, jax.Array) or jax.enable_x64.value:
+        return value, np.float32(0)
+    high = value.astype(np.float32)
+    return high, (value - high).astype(np.float32)
+
+
+def widen(operand: jax.Array) -> jax.Array:
+    """Exactly, in a dtype that a kernel can read."""
+    return operand if operand.dtype.itemsize >= 4 else operand.astype(np.float32)
+
+
+def join(high: jax.Array, low: jax.Array) -> jax.Array:
+    return high.astype(np.float64) + low.astype(np.float64)
+
+
+def real_dtype(words: Words) -> np.dtype:
+    return np.dtype(f"f{words.block[0].dtype.itemsize}")
+
+
+def method(valid: jax.Array, mean: jax.Array) -> jax.Array:
+    """0 for inversion, 1 for rejection, and -1 for neither."""
+    return jnp.where(valid, (mean >= LARGE).astype(np.int32), -1)
+
+
+def invert(words: Words, ratio: Callable[[int], jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """The quantile of the first word, where `ratio(k)` is `pmf(k) / pmf(k - 1)`.
+
+    Each half sums its terms from its own end, so that its tail keeps its relative accuracy.
+    """
+    v = nearer_end(words.block[0])
+    terms = [jnp.ones_like(ratio(1))]
+    for k in range(1, _MOST[v.dtype.itemsize] + 1):
+        terms.append(terms[-1] * ratio(k))
+    above = list(itertools.accumulate(reversed(terms)))
+    mass = abs(v) * above.pop()
+    # The median is at most LARGE.
+    lower = sum((mass > total).astype(np.int32) for total in itertools.accumulate(terms[:LARGE]))
+    upper = sum((mass < total).astype(np.int32) for total in above)
+    count = jnp.where(v < 0, upper, lower)
+    return count, count >= 0
+
+
+def root(x: jax.Array, real: np.dtype) -> jax.Array:
+    """The square root of a float64. A kernel with the hardware's float32 one has no other."""
+    guess = jnp.sqrt(x.astype(real)).astype(np.float64)
+    return 0.5 * (guess + x / guess)
+
+
+class Proposal(NamedTuple):
+    k: jax.Array
+    excess: jax.Array  # The count `k` less the mean, in float64.
+    level: jax.Array  # A uniform point under the hat, but for the hat's constant factor.
+    possible: jax.Array
+
+
+def propose(
+    words: Words, mean: jax.Array, a: jax.Array, b: jax.Array, shift: float
+) -> list[Proposal]:
+    """Two counts of Hörmann (1993), `floor((2 a / (1/2 - abs(u)) + b) u + mean + shift)`."""
+    real = real_dtype(words)
+    integer, bits = np.dtype(f"i{real.itemsize}"), 8 * real.itemsize
+    base = mean.astype(integer)
+    fraction = mean - base.astype(np.float64)
+    room = (np.iinfo(integer).max - base).astype(np.float64)
+
+    def proposal(first: jax.Array, second: jax.Array) -> Proposal:
+        v = first.astype(integer).astype(np.float64) * 2.0**-bits + 2.0 ** -(bits + 1)
+        u, steepness = v + jnp.where(v < 0, 0.5, -0.5), 1 / abs(v)
+        x = (2 * a * steepness + b) * u + fraction + shift
+        possible = (x >= fraction - mean) & (x < room + 1) & (abs(x) < 2.0 ** (bits - 2))
+        x = jnp.where(possible, x, 0)
+        step = x.astype(integer)
+        step -= (step.astype(np.float64) > x).astype(integer)
+        slope = a.astype(real) * steepness.astype(real) ** 2 + b.astype(real)
+        excess = step.astype(np.float64) - fraction
+        return Proposal(base + step, excess, positive_uniform(second) / slope, possible)
+
+    return [proposal(*words.block[:2]), proposal(*words.block[2:])]
+
+
+def log_weight(count: jax.Array, excess: jax.Array, mean: jax.Array, words: Words) -> jax.Array:
+    """`ln(pmf(count) * sqrt(2 pi mean))` of a Poisson law, where `excess = count - mean`.
+
+    The usual three terms are as large as the mean, and cancel. None of these is.
+    """
+    real = real_dtype(words)
+    j, gap = count.astype(real) + 1, (excess + 1).astype(real)
+    y = gap / mean.astype(real)
+    start, terms = _STIRLING_FROM[real.itemsize]
+    inverse = 1 / j
+    stirling = inverse * horner(_STIRLING[:terms], inverse * inverse)
+    for n in range(1, start):
+        exact = math.lgamma(n) - (n - 0.5) * math.log(n) + n - 0.5 * math.log(math.tau)
+        stirling = jnp.where(j == n, exact, stirling)
+    return (0.5 - j) * log_remainder(y, 1, words.hardware) - y * (gap - 0.5) - stirling

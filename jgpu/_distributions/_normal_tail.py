@@ -1,0 +1,69 @@
+"""The standard normal's upper tail `Q`, in forms that neither underflow nor cancel."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jgpu.core._variates import horner, minus_two_log
+
+# With Q(x) = exp(-r**2 / 2), Chebyshev fits of r * (r - x) - ln r for all x >= 0, lowest power
+# first. They are in `scale * t - 1`, where t is r**(-1/2) in float32 and r**(-1/4) in float64.
+_SCALE = {4: 2.17017052096417, 8: 2.0833485166741403}
+_FIT = {
+    4: (
+        0.9939274, 0.1699128, 0.07815839, -0.025628163, 0.008070055, 0.0030561525, -0.0098346025,
+        0.007596522, -0.00087976817, -0.0046449364, 0.0030863935, 0.0027727897, -0.002552086,
+        -0.0010457219, 0.000982019,
+    ),
+    8: (
+        0.9319167958973404, 0.07200011345769684, 0.14775099351135756, 0.11374532394381309,
+        -0.023963684141260596, -0.06302002572346041, 0.02632995655894219, 0.055261780409649554,
+        -0.006754239416590293, -0.03827943307884031, -0.01813028245947691, 0.005479722263456856,
+        0.02022980056292435, 0.02470261819970078, 0.00762702612430177, -0.025359002820570208,
+        -0.04463431444050881, -0.01858391277832727, 0.05418795704746745, 0.09396047784391964,
+        -0.011026814138138668, -0.162202153990495, -0.07255687060680098, 0.1848745404824538,
+        0.14820691115802873, -0.1531784798213954, -0.1693301712272324, 0.09304283980604014,
+        0.13159960328431358, -0.03993197039187104, -0.07135348552319343, 0.010955386683323727,
+        0.0260498210809909, -0.0013877623682284656, -0.005782094765248723,
+        -0.00010181412616609485, 0.0005909736604985888, 4.11009723393005e-05,
+    ),
+}  # fmt: skip
+# From which x the asymptotic series is exact, and with how many terms.
+_ASYMPTOTIC = {4: (6.0, 9), 8: (11.0, 15)}
+
+
+def scaled(x: jax.Array) -> jax.Array:
+    """`Q(x) * exp(x**2 / 2)`, for x >= 0. JAX's `erfcx` gives 0 where its `erfc` underflows."""
+    start, count = _ASYMPTOTIC[x.dtype.itemsize]
+    z, far = jnp.minimum(x, start) * math.sqrt(0.5), jnp.maximum(x, start)
+    series = [(-1.0) ** n * math.prod(range(1, 2 * n, 2)) for n in range(count)]
+    asymptotic = horner(series, 1 / (far * far)) / (far * math.sqrt(math.tau))
+    return jnp.where(x < start, 0.5 * jnp.exp(z * z) * lax.erfc(z), asymptotic)
+
+
+def distance(m: jax.Array, mass: jax.Array) -> jax.Array:
+    """`x - m` for the x >= 0 that has `Q(x) * exp(m**2 / 2) = mass`."""
+    size, rise = m.dtype.itemsize, minus_two_log(mass)
+    square = m * m + rise
+    inverse = lax.rsqrt(square)
+    t = jnp.sqrt(inverse if size == 4 else jnp.sqrt(inverse))
+    gap = horner(_FIT[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square)
+    return rise / (square * inverse + m) - gap * inverse
+
+
+def short_integral(a: jax.Array, width: jax.Array) -> jax.Array:
+    """`(Q(a) - Q(a + width)) / pdf(a)`, where `width * max(1, abs(a))` is at most a half."""
+    previous, term, total = 0 * width, width, width
+    for n in range(1, 10 if a.dtype.itemsize == 4 else 20):
+        previous, term = term, (a * term + width * previous) * (width * (-1 / n))
+        total += term * (1 / (n + 1))
+    return total
+
+
+def short_distance(a: jax.Array, y: jax.Array) -> jax.Array:
+    """The width whose `short_integral` is `y`, to a relative `(y * max(1, abs(a)))**5`."""
+    s, q = a * y, y * y
+    series = horner([1, 1 / 2, 1 / 3, 1 / 4, 1 / 5], s)
+    return y * (series + q * (horner([1 / 6, 7 / 24, 23 / 60], s) + q * (7 / 120)))

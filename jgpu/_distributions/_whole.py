@@ -1,0 +1,60 @@
+"""Parameters that are whole numbers, which must never pass through a float."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgpu import _checks, _dtypes
+from jgpu._engine.distribution import Parameter
+
+
+@dataclasses.dataclass(frozen=True)
+class Whole(Parameter):
+    """A whole number that the result's dtype holds, or at most `past` beyond its largest."""
+
+    past: int = 0
+
+    def check(self, value: Any, dtype: np.dtype, function: str) -> np.ndarray | jax.Array:
+        """A JAX array, or a NumPy array of Python's integers."""
+        wanted = "an integer or an array of them"
+        host = np.array(value, object) if type(value) is int else None
+        array = _checks.array(value, function, self.name, wanted) if host is None else host
+        if getattr(array.dtype, "kind", "c") == "c":  # A key's dtype has no kind.
+            raise TypeError(f"{function}: {self.name} is {_checks.describe(value)}. Pass {wanted}.")
+        if isinstance(array, jax.Array):
+            return array
+        info = np.iinfo(counting_dtype(dtype))
+        least, most = max(self.least, info.min), info.max + self.past
+        numbers = array.ravel().tolist()
+        for number in numbers:
+            if not least <= number <= most or number % 1:
+                raise ValueError(
+                    f"{function}: {self.name} {'holds' if array.ndim else 'is'} {number}. "
+                    f"With dtype {dtype} it must be a whole number in [{least}, {most}]."
+                )
+        return np.array([*map(int, numbers)], object).reshape(array.shape)
+
+
+def counting_dtype(dtype: np.dtype) -> np.dtype:
+    """An integer dtype itself, and for a float the integer of its working width."""
+    return dtype if dtype.kind in "iu" else np.dtype(f"i{_dtypes.working(dtype).itemsize}")
+
+
+def clip(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Numbers in an integer `dtype`, with those that it cannot hold at its nearest end."""
+    if x.dtype.kind not in "iu":
+        return x.astype(dtype)  # XLA saturates a float.
+    own, other = np.iinfo(x.dtype), np.iinfo(dtype)
+    ends = (x.dtype.type(end) for end in (max(own.min, other.min), min(own.max, other.max)))
+    return jnp.clip(x, *ends).astype(dtype)
+
+
+def exceeds(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Where whole numbers lie above an integer `dtype`'s largest."""
+    largest = np.iinfo(dtype).max
+    if x.dtype.kind not in "iu":
+        return (x if x.dtype == np.float64 else x.astype(np.float32)) >= float(largest + 1)
+    return x > x.dtype.type(min(largest, np.iinfo(x.dtype).max))

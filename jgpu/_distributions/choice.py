@@ -1,0 +1,133 @@
+"""Choosing items, with or without weights and replacement."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jgpu import _checks
+from jgpu._checks import Integer, ShapeLike
+from jgpu._devices import explicit_sharding
+from jgpu._distributions import _weights, categorical, permutation
+from jgpu._distributions.bits import BITS
+from jgpu._distributions.gumbel import GUMBEL
+from jgpu._distributions.randint import RANDINT
+from jgpu._engine import sharding
+from jgpu._engine.distribution import Parameter
+from jgpu._engine.draw import Options, deferred, draw
+
+_FUNCTION = "jgpu.choice"
+_P = Parameter("p", example=1, least=0)
+
+
+def choice(
+    key: jax.Array,
+    a: int | ArrayLike,
+    shape: ShapeLike = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+    *,
+    stream: Integer = 0,
+) -> jax.Array:
+    """Items of `a`, chosen at random.
+
+    Without `p` the result is identical on every device, and costs what it holds, whatever the size
+    of `a`: it is `randint`'s, or without replacement the start of `permutation`'s.
+
+    Args:
+        a: An array of items along `axis`, or a number that stands for `arange(a)`.
+        shape: The shape of the sample, which takes the place of that axis.
+        replace: If False, no item is chosen twice.
+        p: A finite weight of 0 or more for each item. They need not sum to 1. A JAX array is not
+            checked: where it is bad or leaves nothing to choose, an index is -1, and an item is
+            `jnp.take`'s fill value, such as NaN.
+
+    Examples:
+        >>> jgpu.choice(jgpu.key(0), jnp.array([10, 20, 30]), 5, p=[3, 0, 1]).tolist()
+        [10, 10, 30, 10, 10]
+    """
+    items, n, axis = permutation.population(a, axis, _FUNCTION, "a")
+    shape, replace = _checks.shape(shape, _FUNCTION), _checks.flag(replace, _FUNCTION, "replace")
+    count, options = math.prod(shape), Options(None, 0, stream, None)
+    weights: Any = None if p is None else _checked(p, n)
+    known = isinstance(weights, np.ndarray)
+    available = int(np.count_nonzero(weights)) if known else n
+    if available < (count != 0 if replace else count):
+        raise ValueError(
+            f"{_FUNCTION}: a has {available} items{' with a weight above 0' * known}, but shape is "
+            f"{shape}. Pass more{', or replace=True' * (available > 0)}."
+        )
+    if weights is not None and count != 0:
+        index = _weighted(key, weights, shape, replace, options)
+    elif replace:
+        index = draw(RANDINT, key, shape, None, (0, max(n, 1)), options, _FUNCTION)
+    else:
+        words = permutation.keying(key, n, stream, _FUNCTION)
+        index = permutation.first(words, n, count).reshape(shape)
+    return index if items is None else _take(items, index, axis)
+
+
+def _checked(p: Any, n: int) -> np.ndarray | jax.Array:
+    weights = _P.check(p, np.dtype(np.float64), _FUNCTION)
+    if weights.shape != (n,):
+        raise ValueError(
+            f"{_FUNCTION}: p has shape {weights.shape}, but a has {n} items. "
+            "Pass a weight for each."
+        )
+    return weights
+
+
+def _weighted(
+    key: jax.Array, weights: Any, shape: Any, replace: bool, options: Options
+) -> jax.Array:
+    if replace:
+        words = deferred(BITS, key, (*shape, 2), np.uint32, (), options, _FUNCTION)
+        if isinstance(weights, np.ndarray):
+            return _search(words, _weights.fixed(weights))
+        return _search_floats(words, weights)
+    if isinstance(weights, np.ndarray):
+        with np.errstate(divide="ignore"):
+            logits = jnp.asarray(np.log(weights) - np.log(weights.max()))
+    else:
+        logits = _logits(weights)
+    noise = deferred(GUMBEL, key, logits.shape, logits.dtype, (), options, _FUNCTION)
+    return categorical.several(noise, logits, 0, math.prod(shape)).reshape(shape)
+
+
+def _widened(weights: jax.Array) -> jax.Array:
+    return lax.stop_gradient(weights if weights.dtype == np.float64 else weights.astype(np.float32))
+
+
+@jax.jit
+def _logits(weights: jax.Array) -> jax.Array:
+    weights = _widened(weights)
+    return jnp.where(weights < np.inf, jnp.log(weights), np.nan)
+
+
+@jax.jit
+def _search(words: Callable[[], jax.Array], fixed: Sequence[jax.Array]) -> jax.Array:
+    pairs = words()
+    return _weights.search(fixed, (pairs[..., 1], pairs[..., 0])).astype(int)
+
+
+@jax.jit
+def _search_floats(words: Callable[[], jax.Array], weights: jax.Array) -> jax.Array:
+    weights = _widened(weights)
+    valid = (weights.min() >= 0) & (weights.max() > 0) & (weights.max() < np.inf)
+    return jnp.where(valid, _search(words, _weights.fixed(weights)), -1)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _take(items: jax.Array, index: jax.Array, axis: int) -> jax.Array:
+    if placed := explicit_sharding(items):
+        spec = (*placed.spec[:axis], *[None] * index.ndim, *placed.spec[axis + 1 :])
+        placed = placed.update(spec=jax.P(*spec))
+    take = functools.partial(jnp.take, axis=axis, mode="fill")
+    return sharding.run(take, placed, items, jnp.where(index < 0, items.shape[axis], index))

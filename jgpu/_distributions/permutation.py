@@ -1,0 +1,152 @@
+"""Permutations, whole or in part."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jgpu import _checks
+from jgpu._arrays.arguments import as_array, as_axis
+from jgpu._checks import Integer
+from jgpu._devices import explicit_sharding
+from jgpu._distributions import _bijection
+from jgpu._distributions.bits import BITS
+from jgpu._engine import sharding
+from jgpu._engine.draw import Options, deferred
+
+
+def population(
+    value: Any, axis: Any, function: str, name: str
+) -> tuple[jax.Array | None, int, int]:
+    """The items, or None where `value` only counts them; their number; and their axis."""
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
+        items = value if isinstance(value, jax.Array) else as_array(value, function, name)
+        axis = as_axis(axis, items.shape, function)
+        return items, size(items.shape[axis], function, name), axis
+    n = size(value, function, name)
+    return None, n, as_axis(axis, (n,), function)
+
+
+def size(value: Any, function: str, name: str) -> int:
+    """A number of items whose indices JAX's default integer holds."""
+    n, x64 = _checks.count(value, function, name), jax.enable_x64.value
+    if not isinstance(n, int):
+        raise TypeError(f"{function}: {name} has the symbolic size {n}. Pass a fixed one.")
+    if n > 2 ** (63 if x64 else 31):
+        fix = "2**63" if x64 else "2**31, or turn JAX's 64-bit types on"
+        raise ValueError(f"{function}: {name} is {n}. Pass at most {fix}.")
+    return n
+
+
+def keying(key: jax.Array, n: int, stream: Integer, function: str, slices: int = 1) -> Any:
+    """The deferred draw of the words that choose so many permutations."""
+    shape, options = (slices, _bijection.word_pairs(n), 2), Options(None, 0, stream, None)
+    return deferred(BITS, key, shape, np.uint32, (), options, function)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def first(draw_words: Callable[[], jax.Array], n: int, count: int) -> jax.Array:
+    """`[slices, count]`: how each permutation of `n` items begins."""
+    words = lax.optimization_barrier(draw_words())
+    index = lax.broadcasted_iota(_unsigned(n), (len(words), count), 1)
+    return _bijection.apply(words, n, index).astype(int)
+
+
+def _unsigned(n: int) -> np.dtype:
+    return np.dtype(np.uint64 if n > 2**31 else np.uint32)
+
+
+def permutation(
+    key: jax.Array,
+    x: int | ArrayLike,
+    axis: int = 0,
+    independent: bool = False,
+    *,
+    stream: Integer = 0,
+) -> jax.Array:
+    """A random order of `arange(x)`, or of an array along an axis, identical on every device.
+
+    It takes no sort and has no ties. Up to 32 items, the ranks of random words give the order.
+    Beyond, a keyed bijection does.
+
+    Args:
+        x: A number of items, or an array.
+        axis: The array's axis to shuffle.
+        independent: Shuffle each vector along that axis in an order of its own.
+
+    Examples:
+        >>> jgpu.permutation(jgpu.key(0), 6).tolist()
+        [2, 4, 5, 1, 3, 0]
+    """
+    function = "jgpu.permutation"
+    items, n, axis = population(x, axis, function, "x")
+    independent = _checks.flag(independent, function, "independent")
+    if items is None:
+        return _indices(keying(key, n, stream, function), n)
+    others = (*items.shape[:axis], *items.shape[axis + 1 :]) if independent else None
+    words = keying(key, n, stream, function, math.prod(others or ()))
+    return _shuffled(words, items, axis, others)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _indices(draw_words: Callable[[], jax.Array], n: int) -> jax.Array:
+    return first(draw_words, n, n)[0]
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _shuffled(
+    draw_words: Callable[[], jax.Array], items: jax.Array, axis: int, others: Any
+) -> jax.Array:
+    n = items.shape[axis]
+    order = first(draw_words, n, n)
+
+    def gather(items: jax.Array) -> jax.Array:
+        if others is None:
+            return jnp.take(items, order[0], axis, mode="clip", unique_indices=True)
+        index = jnp.moveaxis(order.reshape(*others, n), -1, axis)
+        return jnp.take_along_axis(items, index, axis, mode="clip")
+
+    return sharding.run(gather, explicit_sharding(items), items)
+
+
+def permutation_at(key: jax.Array, n: int, index: ArrayLike, *, stream: Integer = 0) -> jax.Array:
+    """`permutation(key, n)[index]`, in time and memory that follow `index` alone.
+
+    Args:
+        n: The number of items: at most 2**31, or 2**63 with x64 on.
+        index: Integers in [-n, n). Negative ones count from the end. In a JAX array, any other
+            gives -1.
+
+    Examples:
+        >>> jgpu.permutation_at(jgpu.key(0), 6, [0, -1]).tolist()
+        [2, 0]
+    """
+    function = "jgpu.permutation_at"
+    n = size(n, function, "n")
+    array = _checks.array(index, function, "index", "an integer or an array of them")
+    if array.size and not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{function}: index is {_checks.describe(index)}. Pass integers.")
+    if not isinstance(array, jax.Array) or not array.size:
+        for end in (array.min(), array.max()) if array.size else ():
+            if not -n <= int(end) < n:
+                raise ValueError(f"{function}: index holds {end}. Pass values in [{-n}, {n}).")
+        array = array.astype(jax.dtypes.canonicalize_dtype(int))
+    return _at(keying(key, n, stream, function), n, array)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _at(draw_words: Callable[[], jax.Array], n: int, index: jax.Array) -> jax.Array:
+    if n == 0:
+        return jnp.full_like(index, -1, int)
+    words, info = lax.optimization_barrier(draw_words()), np.iinfo(index.dtype)
+    least, most = (index.dtype.type(end) for end in (max(-n, info.min), min(n - 1, info.max)))
+    place = index.astype(_unsigned(n))
+    place = jnp.where(index < 0, place + place.dtype.type(n), place)
+    image = _bijection.apply(words, n, place.reshape(1, -1)).reshape(index.shape)
+    return jnp.where((index >= least) & (index <= most), image.astype(int), -1)

@@ -1,0 +1,94 @@
+"""Uniform integers: the whole part of the span times a fraction of two words."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from jgpu import _dtypes
+from jgpu._checks import Integer, ShapeLike
+from jgpu._distributions import _whole
+from jgpu._distributions.bits import BITS
+from jgpu._engine.distribution import Distribution
+from jgpu._engine.draw import Implementation, Options, draw
+from jgpu._engine.finishing import Parts
+from jgpu._engine.offsets import Offset
+from jgpu._engine.sharding import OutSharding
+from jgpu.core import _wide
+
+
+def _operands(dtype: np.dtype, function: str, minval: Any, maxval: Any) -> Sequence[Any]:
+    """The least and the greatest value, since `dtype` may not hold `maxval` itself."""
+    if not isinstance(minval, jax.Array) and not isinstance(maxval, jax.Array):
+        low, high = np.broadcast_arrays(minval, maxval)
+        if np.any(empty := low >= high):
+            raise ValueError(
+                f"{function}: minval {low[empty][0]} is not below maxval {high[empty][0]}. "
+                "Pass a larger maxval: it is never drawn."
+            )
+    least = minval if isinstance(minval, jax.Array) else minval.astype(dtype)
+    if isinstance(maxval, jax.Array):
+        return least, _greatest(maxval, dtype)
+    return least, np.array(np.maximum(maxval - 1, np.iinfo(dtype).min, dtype=object), dtype)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _greatest(maxval: jax.Array, dtype: np.dtype) -> jax.Array:
+    info = np.iinfo(dtype)
+    below = jnp.maximum(_whole.clip(maxval, dtype), dtype.type(info.min + 1)) - 1
+    return jnp.where(_whole.exceeds(maxval, dtype), dtype.type(info.max), below)
+
+
+def _compose(parts: Parts, dtype: np.dtype, least: jax.Array, greatest: jax.Array) -> jax.Array:
+    word, least = _dtypes.working(dtype), _whole.clip(least, dtype)
+    span = jnp.maximum(greatest, least).astype(word) - least.astype(word) + 1
+    first, second = (parts.variates(BITS, page) for page in (0, word.itemsize // 4))
+    product = _wide.product if word == np.uint32 else _wide.long_product
+    low, high = product(first, span)
+    carry = low + product(second, span)[1] < low
+    # The dtype's whole range wraps to a span of 0.
+    return least.astype(word) + jnp.where(span == 0, first, high + carry.astype(word))
+
+
+RANDINT = Distribution(
+    "randint",
+    _dtypes.SIGNED + _dtypes.UNSIGNED,
+    parameters=(_whole.Whole("minval", example=4), _whole.Whole("maxval", example=110, past=1)),
+    operands=_operands,
+    compose=_compose,
+)
+
+
+def randint(
+    key: jax.Array,
+    shape: ShapeLike,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: OutSharding = None,
+    offset: Offset = 0,
+    stream: Integer = 0,
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Uniform integers in [minval, maxval), identical on every device.
+
+    Each value's probability is right to a relative 2**-32, whatever the span.
+
+    Args:
+        minval: The least value: an integer, or an array that broadcasts to `shape`.
+        maxval: One more than the greatest, likewise. It may be one past the dtype's largest.
+            JAX arrays are not checked: they are clipped to the dtype's range, and an empty
+            interval gives `minval`.
+        dtype: An integer type of 8 to 64 bits. None is JAX's default integer.
+
+    Examples:
+        >>> jgpu.randint(jgpu.key(0), 4, 0, 10).tolist()
+        [3, 8, 7, 6]
+    """
+    options = Options(out_sharding, offset, stream, implementation)
+    return draw(RANDINT, key, shape, dtype, (minval, maxval), options)
