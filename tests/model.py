@@ -22,12 +22,12 @@ def positions(shape, offset=0):
     return (np.arange(math.prod(shape), dtype=np.uint64) + np.uint64(offset)).reshape(shape)
 
 
-def bits(seed, p, stream=0, wide=False):
+def bits(seed, p, stream=0, wide=False, page=0):
     def half(number):
         block = philox(((p >> 2) & MASK, p >> 34, stream, number), (seed % 2**32, seed >> 32))
         return np.choose((p & 3).astype(np.int64), block)
 
-    return half(0) << 32 | half(1) if wide else half(0).astype(np.uint32)
+    return half(page) << 32 | half(page + 1) if wide else half(page).astype(np.uint32)
 
 
 def uniform(seed, p, stream=0, wide=False):

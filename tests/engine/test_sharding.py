@@ -39,12 +39,17 @@ def mesh(request):
     return jax.make_mesh((4, 2), ("x", "y"), TYPES[request.param], devices=jax.devices("cpu"))
 
 
-def run_locally(function, sharding, *args):
-    """The result, once the program is shown to hold no collective and no array beyond a shard."""
+def run_locally(function, sharding, *args, loops=False):
+    """The result, once the program is shown to hold no collective and no array beyond a shard.
+
+    Devices that run `loops` agree on one scalar, which says whether to go on.
+    """
     compiled = jax.jit(function).lower(*args).compile()
     result, text = compiled(*args), compiled.as_text()
     assert result.sharding.is_equivalent_to(sharding, result.ndim)
-    assert not COLLECTIVES.search(text)
+    assert not COLLECTIVES.search(
+        re.sub(r"all-reduce(?!\()|\[\] all-reduce", "", text) if loops else text
+    )
     shapes = re.findall(r"= \w+\[([\d,]+)\]", text)
     largest = max(math.prod(map(int, shape.split(","))) for shape in shapes)
     assert largest == math.prod(sharding.shard_shape(result.shape))
