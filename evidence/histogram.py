@@ -62,6 +62,11 @@ def take(
 def bin_counts(z: jax.Array) -> jax.Array:
     """How many of the vector's values lie in each bin. The end bins take whatever lies beyond."""
     bins = jnp.clip(jnp.floor(z * BINS_PER_SIGMA) + BINS // 2, 0, BINS - 1).astype(np.int32)
-    copy = jnp.arange(z.size, dtype=np.int32) & (_COPIES - 1)
-    copies = jnp.zeros(BINS * _COPIES, np.int32).at[bins * _COPIES + copy].add(1)
-    return copies.reshape(BINS, _COPIES).sum(1, dtype=np.int32)
+    return tally(bins, BINS)
+
+
+def tally(bins: jax.Array, count: int) -> jax.Array:
+    """How often each number below `count` occurs in an int32 vector."""
+    copy = jnp.arange(bins.size, dtype=np.int32) & (_COPIES - 1)
+    copies = jnp.zeros(count * _COPIES, np.int32).at[bins * _COPIES + copy].add(1)
+    return copies.reshape(count, _COPIES).sum(1, dtype=np.int32)

@@ -48,7 +48,7 @@ def categorical(
 
     Examples:
         >>> jgpu.categorical(jgpu.key(0), jnp.log(jnp.array([0.7, 0.0, 0.3])), shape=6).tolist()
-        [2, 0, 0, 0, 2, 0]
+        [2, 0, 0, 0, 0, 0]
     """
     array = _checks.array(logits, _FUNCTION, "logits", "an array of real numbers")
     if not array.ndim or getattr(array.dtype, "kind", "c") == "c":

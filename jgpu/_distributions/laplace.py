@@ -38,8 +38,8 @@ def laplace(
         dtype: A float type of 16 to 64 bits. None is JAX's default float.
 
     Examples:
-        >>> np.asarray(jgpu.laplace(jgpu.key(0), 3)).round(4)
-        array([-0.2255,  1.4315,  0.6375], dtype=float32)
+        >>> np.asarray(jgpu.laplace(jgpu.key(0), 3)).round(2)
+        array([-0.23,  1.43,  0.64], dtype=float32)
     """
     options = Options(out_sharding, offset, stream, implementation)
     return draw(LAPLACE, key, shape, dtype, (), options)

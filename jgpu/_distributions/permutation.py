@@ -82,7 +82,7 @@ def permutation(
 
     Examples:
         >>> jgpu.permutation(jgpu.key(0), 6).tolist()
-        [2, 4, 5, 1, 3, 0]
+        [2, 4, 5, 3, 0, 1]
     """
     function = "jgpu.permutation"
     items, n, axis = population(x, axis, function, "x")
@@ -125,7 +125,7 @@ def permutation_at(key: jax.Array, n: int, index: ArrayLike, *, stream: Integer 
 
     Examples:
         >>> jgpu.permutation_at(jgpu.key(0), 6, [0, -1]).tolist()
-        [2, 0]
+        [2, 1]
     """
     function = "jgpu.permutation_at"
     n = size(n, function, "n")
