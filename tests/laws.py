@@ -1,4 +1,4 @@
-"""The formulas of docs/formulas.md in NumPy and SciPy. They share no code with jgpu."""
+"""The formulas of docs/stream.md in NumPy and SciPy. They share no code with jgpu."""
 
 import itertools
 import math

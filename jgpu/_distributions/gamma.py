@@ -58,7 +58,10 @@ def _beta(parts: Parts, dtype: np.dtype, a: jax.Array, b: jax.Array) -> jax.Arra
 def _dirichlet(parts: Parts, dtype: np.dtype, alpha: jax.Array) -> jax.Array:
     x, t = _factors(parts, dtype, alpha)
     x *= jnp.exp(t - lax.stop_gradient(t.max(-1, keepdims=True)))
-    return x / x.sum(-1, keepdims=True)
+    # As in `_beta`, a value above a half is 1 less the others.
+    total = x.sum(-1, keepdims=True)
+    major = 2 * x > total
+    return jnp.where(major, 1 - jnp.where(major, 0, x).sum(-1, keepdims=True) / total, x / total)
 
 
 GAMMA = Distribution("gamma", _dtypes.FLOATS, parameters=(_A,), compose=_gamma)

@@ -1,0 +1,112 @@
+"""gamma, loggamma, beta and dirichlet."""
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from scipy import special
+
+import jgpu
+from tests import laws, model
+
+pytestmark = pytest.mark.slow
+KEY = jgpu.key(3)
+SHAPES = np.float32([1e-4, 0.01, 0.5, 0.999, 1, 2.5, 30, 99, 100, 1e3, 1e5, 1e8])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-13)])
+def test_every_shape_follows_the_formula(dtype, tolerance, with_x64):
+    actual = np.asarray(jgpu.loggamma(KEY, SHAPES[:, None], (len(SHAPES), 500), dtype))
+    for row, p, a in zip(actual, model.positions(actual.shape), SHAPES, strict=True):
+        expected = laws.loggamma(laws.Place(3, p, 0, dtype == "float64"), float(a)).astype(float)
+        np.testing.assert_allclose(row, expected, rtol=tolerance, atol=tolerance, err_msg=str(a))
+
+
+def slope(a, x):
+    """dx/da at a fixed quantile, from a difference of the density's integral in 40 digits."""
+    with mpmath.workdps(40):
+        a, x = mpmath.mpf(float(a)), mpmath.mpf(float(x))
+        spread, digamma = mpmath.sqrt(a), mpmath.digamma(a)
+
+        def integrand(t):
+            return (mpmath.log(t) - digamma) * mpmath.exp((a - 1) * mpmath.log(t / x) - (t - x))
+
+        return float(mpmath.quad(integrand, [x + n * spread for n in (0, 3, 8, 20, 120)]))
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-4), ("float64", 1e-11)])
+def test_the_derivative_keeps_the_quantile(dtype, rtol, with_x64):
+    a = jnp.asarray(np.repeat(SHAPES[SHAPES >= 1], 2), dtype)
+    x, actual = jax.jvp(lambda a: jgpu.gamma(KEY, a), [a], [jnp.ones_like(a)])
+    np.testing.assert_allclose(actual, [*map(slope, a, x)], rtol=rtol)
+
+
+def mean_gradients(function, *parameters):
+    """For each column, the gradients' mean and its standard error."""
+    tiled = [jnp.tile(jnp.asarray(x, np.float32), (2**14, 1)) for x in parameters]
+    gradient = np.asarray(jax.jit(jax.grad(lambda *x: function(KEY, *x).sum()))(*tiled), float)
+    return gradient.mean(0), gradient.std(0) / 2**7
+
+
+def test_gradients_are_unbiased():
+    a = SHAPES[1:].astype(float)
+
+    def first(key, a):
+        return jgpu.dirichlet(key, jnp.stack([a, jnp.ones_like(a), jnp.ones_like(a)], -1))[..., 0]
+
+    for (mean, error), expected in [
+        (mean_gradients(jgpu.gamma, a), 1),
+        (mean_gradients(jgpu.loggamma, a), special.polygamma(1, a)),
+        (mean_gradients(jgpu.beta, a, 2 + 0 * a), 2 / (a + 2) ** 2),
+        (mean_gradients(first, a), 2 / (a + 2) ** 2),
+    ]:
+        assert (abs(mean - expected) < 4.5 * error + 1e-5 * expected).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_no_shape_gives_a_nan_in_a_value_or_a_gradient(dtype):
+    shapes = np.float32([1e-18, *SHAPES, 1e30])
+    a, b = (jnp.repeat(x.ravel(), 20) for x in jnp.meshgrid(shapes, shapes))
+
+    def draws(a, b):
+        rows = jgpu.dirichlet(KEY, jnp.stack([a, b, a], -1), dtype=dtype)
+        singles = [f(KEY, a, dtype=dtype) for f in (jgpu.gamma, jgpu.loggamma)]
+        return *singles, jgpu.beta(KEY, a, b, dtype=dtype), rows
+
+    @jax.jit
+    def with_gradients(a, b):
+        values, pull = jax.vjp(draws, a, b)
+        return values, pull(tuple(map(jnp.ones_like, values)))
+
+    values, gradients = with_gradients(a, b)
+    assert all(jnp.isfinite(x).all() for x in (*values, *gradients))
+    assert ((values[2] >= 0) & (values[2] <= 1)).all()
+    sums = np.asarray(values[3], float).sum(-1)
+    np.testing.assert_allclose(sums, 1, atol=2 * float(jnp.finfo(dtype).eps))
+
+
+def test_loggamma_stays_finite_where_its_dtype_would_overflow():
+    assert jgpu.loggamma(KEY, 1e-36, 4, "float16").tolist() == [-65504] * 4
+
+
+def test_a_dirichlet_row_is_the_gamma_values_at_its_positions_over_their_sum():
+    alpha = [0.25, 1, 7]
+    p = model.positions((5, 3), 30)
+    columns = [laws.gamma(laws.Place(3, p[:, i]), a) for i, a in enumerate(alpha)]
+    expected = (columns / sum(columns)).T.astype(float)
+    np.testing.assert_allclose(jgpu.dirichlet(KEY, alpha, 5, offset=30), expected, rtol=1e-4)
+    tile = jgpu.tile((10, 0), (99, 3))
+    np.testing.assert_allclose(jgpu.dirichlet(KEY, alpha, 5, offset=tile), expected, rtol=1e-4)
+    with pytest.raises(ValueError, match=r"shape \(99, 4\), but alpha has 3 classes"):
+        jgpu.dirichlet(KEY, alpha, 5, offset=jgpu.tile((0, 0), (99, 4)))
+    with pytest.raises(ValueError, match="dirichlet: alpha is 2"):
+        jgpu.dirichlet(KEY, 2.0)
+
+
+def test_a_bad_traced_shape_gives_nan_there_and_returns(implementation):
+    a = jnp.array([0, -1, np.nan, np.inf, -np.inf, 1e37, 2])
+    x = jgpu.gamma(KEY, a, implementation=implementation)
+    assert np.isnan(x).tolist() == [True] * 6 + [False]
+    rows = jgpu.dirichlet(KEY, jnp.stack([a, jnp.ones(7)], -1))
+    assert np.isnan(rows).tolist() == [[True] * 2] * 6 + [[False] * 2]
