@@ -5,6 +5,7 @@ theme:
   font: false
 nav:
   - index.md
+  - distributions.md
   - programs.md
   - stream.md
   - transformations.md

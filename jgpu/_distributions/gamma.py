@@ -171,9 +171,9 @@ def dirichlet(
         array([0.25, 0.25, 0.5 ], dtype=float32)
     """
     function, wanted = "jgpu.dirichlet", "an array with a shape for each class on its last axis"
-    alpha = _checks.array(alpha, function, "alpha", wanted)
+    given, alpha = alpha, _checks.array(alpha, function, "alpha", wanted)
     if not alpha.ndim or alpha.shape[-1] == 0:
-        raise ValueError(f"{function}: alpha is {_checks.describe(alpha)}. Pass {wanted}.")
+        raise ValueError(f"{function}: alpha is {_checks.describe(given)}. Pass {wanted}.")
     if isinstance(offset, Tile) and offset._shape[-1:] != alpha.shape[-1:]:
         raise ValueError(
             f"{function}: offset is a tile of an array of shape {offset._shape}, but alpha has "

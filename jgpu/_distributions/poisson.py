@@ -35,7 +35,7 @@ def _rejection(words: Words, *lam: jax.Array) -> list[tuple[jax.Array, jax.Array
     mean, real = _counts.join(*lam), _counts.real_dtype(words)
     deviation = _counts.root(mean, real)
     b = 0.931 + 2.53 * deviation
-    # The paper's hat dips below the distribution at some small means. This one is 1% higher.
+    # The paper's hat dips below the distribution at some means. This one is 1% higher.
     height = (1.1239 + 1.1328 / (b.astype(real) - 3.4)) * (1.01 * math.sqrt(math.tau))
     height *= deviation.astype(real)
 
