@@ -47,7 +47,8 @@ def p_values(sampler: Sampler, key: jax.Array, count: int, **options: Any) -> di
     draw = jax.jit(lambda i: sampler.draw(jax.random.fold_in(key, i), size, **options))
     cells = Cells.of(sampler.law, jax.eval_shape(draw, 0).dtype, count)
     counter = jax.jit(cells.count)
-    return cells.judge(sum(np.asarray(counter(draw(i)), np.int64) for i in range(count // size)))
+    chunks = [np.asarray(counter(draw(i)), np.int64) for i in range(count // size)]
+    return cells.judge(np.sum(chunks, 0))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Each distribution at several parameters, beside the SciPy law that it must follow."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +45,7 @@ def _dirichlet(*alpha: float) -> Sampler:
     """The first of a row is a beta value."""
 
     def draw(key: jax.Array, size: int, **options: Any) -> jax.Array:
-        return jgpu.dirichlet(key, alpha, size, **options)[:, 0]
+        return jgpu.dirichlet(key, np.array(alpha), size, **options)[:, 0]
 
     return Sampler(draw, stats.beta(alpha[0], sum(alpha[1:])))
 
@@ -64,16 +63,17 @@ def _mask(draw: Callable[..., jax.Array], p: float) -> Sampler:
 def _order_of_four(key: jax.Array, size: int) -> jax.Array:
     """The rank of each order among all 24."""
     x = jgpu.permutation(key, jnp.broadcast_to(jnp.arange(4), (size, 4)), 1, independent=True)
-    return sum(math.factorial(3 - i) * (x[:, i:] < x[:, i : i + 1]).sum(1) for i in range(3))
+    first, second, third = ((x[:, i:] < x[:, i : i + 1]).sum(1) for i in range(3))
+    return 6 * first + 2 * second + third
 
 
 def _gap(n: int, key: jax.Array, size: int) -> jax.Array:
     """How far, around the circle, a permutation puts its first two items apart."""
-    x = jax.vmap(lambda i: jgpu.permutation_at(key, n, [0, 1], stream=i))(jnp.arange(size))
+    x = jax.vmap(lambda i: jgpu.permutation_at(key, n, np.arange(2), stream=i))(jnp.arange(size))
     return (x[:, 1] - x[:, 0]) % n
 
 
-_LOGITS = np.float32([0, -0.5, -2, -5, -9, -14, -np.inf, 0.25])
+_LOGITS = np.array([0, -0.5, -2, -5, -9, -14, -np.inf, 0.25], np.float32)
 _WEIGHTS = np.geomspace(1, 1e-9, 1000)
 _INTERVALS = (-2, 2), (-np.inf, 0.5), (5, 6), (6, np.inf), (-101, -100), (1, 1 + 2**-10), (0, 1e-20)
 _SHAPES = 1e-4, 0.3, 1, 2.5, 100, 1e8

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jgpu.core import _wide
 
@@ -30,10 +31,17 @@ def search(weights: _wide.Wide, fraction: _wide.Wide) -> jax.Array:
     target = _wide.product(fraction[1], high[-1])
     for a, b in (fraction[1], low[-1]), (fraction[0], high[-1]):
         target = _wide.add(target, (_wide.product(a, b)[1], np.uint32(0)))
-    index, count = jnp.zeros_like(target[0]), len(low)
-    while count > 1:
-        half, count = count // 2, count - count // 2
-        x, y = (sums.at[index + (half - 1)].get(mode="promise_in_bounds") for sums in (high, low))
+    steps = (len(low) - 1).bit_length()
+
+    def halve(step: jax.Array, index: jax.Array) -> jax.Array:
+        further = index + (np.uint32(2 ** (steps - 1)) >> step.astype(np.uint32))
+        # Past the end stands the whole sum, which is never passed.
+        x, y = (sums.at[further - 1].get(mode="clip") for sums in (high, low))
         passed = jnp.where(x == target[1], y <= target[0], x < target[1])
-        index = jnp.where(passed, index + half, index)
-    return index
+        return jnp.where(passed, further, index)
+
+    def bisect(unroll: bool) -> jax.Array:
+        return lax.fori_loop(np.int32(0), np.int32(steps), halve, 0 * target[0], unroll=unroll)
+
+    # A GPU fuses the unrolled steps into one launch. A CPU would repeat the earlier ones in each.
+    return lax.platform_dependent(cpu=lambda: bisect(False), default=lambda: bisect(True))

@@ -39,16 +39,17 @@ class RoundsLayout(Positions):
         if 0 in shape:
             return jnp.zeros(shape, job.dtype)
 
-        def words(page: jax.Array) -> Words:
-            # Made inside the loop, the positions are never stored.
+        def inputs(page: jax.Array) -> tuple[Words, Sequence[jax.Array]]:
+            # Tied to the round, what follows from these is not moved out of the loop and stored.
+            page, held, given = lax.optimization_barrier((page, state, operands))
             indices = [lax.broadcasted_iota(np.uint64, shape, i) for i in range(batch, len(shape))]
             address = Address.read(
-                lambda i: lax.broadcast_in_dim(state[..., i], shape, range(batch))
+                lambda i: lax.broadcast_in_dim(held[..., i], shape, range(batch))
             )
             place = _wide.widen(address.start + counter.distance(indices, self.strides))
-            return Words(address.encrypt(place, page, job.wide, target.multiply), 0)
+            return Words(address.encrypt(place, page, job.wide, target.multiply), 0), given
 
-        return self.settle(job, words, operands, lambda x: jnp.broadcast_to(x, shape))
+        return self.settle(job, inputs, operands, lambda x: jnp.broadcast_to(x, shape))
 
     def kernel(self, job: Job[Any], state: jax.Array, *operands: jax.Array) -> jax.Array:
         from jgpu._engine import rounds_kernel
@@ -62,11 +63,11 @@ class RoundsLayout(Positions):
     def settle(
         self,
         job: Job[Any],
-        words: Callable[[jax.Array], Words],
+        inputs: Callable[[jax.Array], tuple[Words, Sequence[jax.Array]]],
         operands: Sequence[jax.Array],
         spread: Callable[[jax.Array], jax.Array],
     ) -> jax.Array:
-        """A group's outcomes, from the `words` of a page. `spread` gives an array its form."""
+        """A group's outcomes, from each page's words and operands. `spread` gives an array its form."""
         outcomes = spread((-2 - self.rejection.choose(job.dtype, *operands)).astype(job.dtype))
         for number, method in reversed(list(enumerate(self.rejection.methods))):
 
@@ -75,7 +76,8 @@ class RoundsLayout(Positions):
 
             def attempt(carry: Any, pending: int = -2 - number, method: Any = method) -> Any:
                 page, outcomes = carry
-                for outcome, accepted in method(words(page), *operands):
+                words, given = inputs(page)
+                for outcome, accepted in method(words, *given):
                     taken = accepted & (outcomes == pending)
                     outcomes = jnp.where(taken, outcome.astype(job.dtype), outcomes)
                 return page + _PAGES_A_ROUND, spread(outcomes)

@@ -55,10 +55,10 @@ def run(job: Job[Any], state: jax.Array, operands: Sequence[jax.Array]) -> jax.A
         steps = plgpu.broadcasted_iota(np.uint32, (_TILE,), 0, layout=threads)
         place = _wide.widen(address.start + column.astype(np.uint64) + steps.astype(np.uint64))
 
-        def words(page: jax.Array) -> Words:
-            return Words(address.encrypt(place, page, job.wide), 0, hardware)
+        def of_round(page: jax.Array) -> tuple[Words, Sequence[jax.Array]]:
+            return Words(address.encrypt(place, page, job.wide), 0, hardware), given
 
-        refs[-1][tile] = layout.settle(job, words, given, spread)
+        refs[-1][tile] = layout.settle(job, of_round, given, spread)
 
     inputs, outputs = [states, *map(flat, operands)], [(rows * length, job.dtype)]
     (values,) = mosaic.launch(

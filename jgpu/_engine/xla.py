@@ -25,6 +25,8 @@ from jgpu.core._philox import pick
 _LARGE = {"cpu": 2**8, "cuda": 2**20}
 # In a shorter row, a tail that is computed apart costs more than it saves.
 _LONG_ROW = 32
+# On a CPU, a finish of more operations keeps the loop over blocks from vectorising.
+_LONG_FINISH = 64
 
 
 def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
@@ -39,6 +41,14 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
         return jnp.zeros(shape, job.dtype)
     rows = _Rows(job, state, outer, target)
     large = isinstance(size, int) and size >= _LARGE.get(target.platform, math.inf)
+    if large and target.platform == "cpu" and _finish_is_long(job):
+        variates = run(job.unfinished(), state, target)
+
+        def word(i: int) -> jax.Array:
+            return lax.expand_dims(state[..., i], range(state.ndim - 1, len(shape)))
+
+        coefficients = job.unpack(word, counter.WORDS, word(0).shape)
+        return job.finish(variates, coefficients).astype(job.dtype)
     # Among several devices every shard must be whole blocks, and all must have the same state.
     blocks = rows.aligned and length % (4 * target.partitions) == 0 and (whole or state.ndim == 1)
     if large and target.platform == "cpu" and blocks:
@@ -154,6 +164,13 @@ class _Rows:
         outer = indices[batch_axes : len(self.shape)]
         start = address.start + counter.distance(outer, self.job.layout.strides)
         return address._replace(start=start), coefficients, indices[len(self.shape) :]
+
+
+def _finish_is_long(job: Job[Positions]) -> bool:
+    if not job.packed:
+        return False
+    variate, *packed = (jax.ShapeDtypeStruct((), t) for t in (job.unfinished().dtype, *job.packed))
+    return len(jax.make_jaxpr(job.finish)(variate, packed).eqns) > _LONG_FINISH
 
 
 def _with_stored_key(state: jax.Array) -> jax.Array:
