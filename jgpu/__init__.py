@@ -22,7 +22,8 @@ from jgpu._distributions.uniform import uniform
 from jgpu._engine.offsets import Position, Tile, position, tile
 from jgpu._fills import fill_lognormal, fill_normal, fill_uniform
 from jgpu._fuse.api import explain, fuse
-from jgpu._keys import key
+from jgpu._keys import fast_key, key, plain_key
+from jgpu._trees import perturb, random_like
 
 __all__ = [
     "Position",
@@ -40,6 +41,7 @@ __all__ = [
     "core",
     "explain",
     "exponential",
+    "fast_key",
     "fill_lognormal",
     "fill_normal",
     "fill_uniform",
@@ -51,7 +53,10 @@ __all__ = [
     "minus",
     "minus_min",
     "normal",
+    "perturb",
+    "plain_key",
     "position",
+    "random_like",
     "repmat",
     "tile",
     "transform",

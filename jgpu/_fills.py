@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jgpu import _checks
+from jgpu import _checks, _prefixes
 from jgpu._checks import Integer, describe
 from jgpu._distributions.normal import LOGNORMAL, NORMAL
 from jgpu._distributions.uniform import UNIFORM
@@ -112,7 +112,8 @@ def _fill(
     first = options.check(function)
     names = (parameter.name for parameter in distribution.parameters)
     spread = [
-        _spread(value, like, function, name) for name, value in zip(names, values, strict=True)
+        _prefixes.spread(value, like, function, name, "like")
+        for name, value in zip(names, values, strict=True)
     ]
     data = key if key.dtype == np.uint32 else jax.random.key_data(key)
 
@@ -141,33 +142,3 @@ def _fill(
 
     leaves, structure = jax.tree.flatten_with_path(like)
     return jax.tree.unflatten(structure, [fill(n, *entry) for n, entry in enumerate(leaves)])
-
-
-def _spread(prefix: Any, like: Any, function: str, name: str) -> list[Any]:
-    """A parameter's value for each leaf of `like`."""
-    try:
-        return jax.tree.leaves(jax.tree.broadcast(prefix, like))
-    except ValueError:
-        path, mine, theirs = _first_difference(prefix, like, "")
-        raise ValueError(
-            f"{function}: {name}{path} is {mine}, but like{path} is {theirs}. "
-            f"Make {name} one scalar or array, or a tree whose structure begins like's."
-        ) from None
-
-
-def _first_difference(prefix: Any, like: Any, path: str) -> tuple[str, str, str]:
-    """The path at which two trees part, and an outline of each there."""
-    (mine, my_outline), (theirs, their_outline) = _one_level(prefix), _one_level(like)
-    if my_outline == their_outline:
-        for (keys, child), (_, other) in zip(mine, theirs, strict=True):
-            try:
-                jax.tree.broadcast(child, other)
-            except ValueError:
-                return _first_difference(child, other, path + jax.tree_util.keystr(keys))
-    return path, my_outline, their_outline
-
-
-def _one_level(tree: Any) -> tuple[list[Any], str]:
-    children, node = jax.tree.flatten_with_path(tree, is_leaf=lambda x: x is not tree)
-    outline = str(node).removeprefix("PyTreeDef(")[:-1]
-    return children, "a leaf" if outline == "*" else outline

@@ -1,11 +1,37 @@
-"""Making keys."""
+"""Making keys, and the key type on which jax.random draws jgpu's bits."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import define_prng_impl, threefry_prng_impl
 
 from jgpu import _checks
-from jgpu._checks import Integer
+from jgpu._checks import Integer, Shape, describe
+from jgpu._distributions.bits import bits
 from jgpu.core._wide import widen
+
+
+# A pickled fast key names this function by its path, so it never moves.
+def _random_bits(data: jax.Array, width: int, shape: Shape) -> jax.Array:
+    # JAX calls this as it lowers, which may be outside the caller's `enable_x64` block.
+    with jax.enable_x64(width == 64 or jax.enable_x64.value):
+        return bits(data, shape, f"uint{width}")
+
+
+_PLAIN = jax.random.key_dtype("threefry2x32")
+_FAST = jax.random.key_dtype(
+    define_prng_impl(  # type: ignore[arg-type]
+        key_shape=(2,),
+        seed=threefry_prng_impl.seed,
+        split=threefry_prng_impl.split,
+        fold_in=threefry_prng_impl.fold_in,
+        random_bits=_random_bits,
+        name="jgpu",
+        tag="jgpu",
+    )
+)
 
 
 def key(seed: Integer) -> jax.Array:
@@ -18,5 +44,79 @@ def key(seed: Integer) -> jax.Array:
         >>> jax.random.key_data(jgpu.key(2**32 + 5))
         Array([1, 5], dtype=uint32)
     """
-    low, high = widen(_checks.seed(seed, "jgpu.key"))
-    return jax.random.wrap_key_data(jnp.stack([high, low]), impl="threefry2x32")
+    return jax.random.wrap_key_data(_seed_data(seed, "jgpu.key"), dtype=_PLAIN)
+
+
+def fast_key(seed_or_key: Integer) -> jax.Array:
+    """A JAX key on which jax.random, and every library above it, draws jgpu's bits.
+
+    `jax.random.bits(fast_key(k), shape)` is `jgpu.bits(k, shape)`, and jgpu's own draws are the
+    same under both keys. `split` and `fold_in` are threefry's, so it makes no difference whether
+    you convert before or after them. jax.random keeps its own formulas, and their coarse tails.
+
+    JAX sets two limits on any key type but its default:
+
+    - **`jax.random.poisson` raises.**
+    - **`jax.random.gamma` draws one element at a time, which on a GPU looks like a hang.** So do
+      `loggamma`, `beta`, `dirichlet`, `chisquare`, `f`, `t`, `generalized_normal` and `ball`.
+
+    In NumPyro that touches `Poisson`, `Gamma`, `Beta`, `Dirichlet`, `StudentT` and all that are
+    built on them, such as `NegativeBinomial2` and `LKJ`. For those draws call jgpu's own function,
+    or pass `plain_key(key)`, or give a fast key to the dropout stream only.
+
+    Orbax saves a fast key but does not restore it: save `plain_key(key)`.
+
+    Args:
+        seed_or_key: A seed, as for `key`. Or a threefry key, typed or raw, or a batch of them.
+            It may be traced.
+
+    Examples:
+        >>> jax.random.bits(jgpu.fast_key(0), (2,), "uint32")
+        Array([1713891541, 3781805453], dtype=uint32)
+    """
+    function = "jgpu.fast_key"
+    if _is_typed(seed_or_key) or getattr(seed_or_key, "ndim", 0):
+        data = _key_data(seed_or_key, function, "seed_or_key")
+    else:
+        data = _seed_data(seed_or_key, function)
+    return jax.random.wrap_key_data(data, dtype=_FAST)
+
+
+def plain_key(key: jax.Array) -> jax.Array:
+    """The ordinary threefry key with the same data. `fast_key` turns it back.
+
+    Use it for checkpoints, and for the samplers that JAX refuses or slows on a fast key.
+
+    Args:
+        key: A fast key or a threefry key, typed or raw, or a batch of them. It may be traced.
+
+    Examples:
+        >>> bool(jgpu.plain_key(jgpu.fast_key(7)) == jgpu.key(7))
+        True
+    """
+    return jax.random.wrap_key_data(_key_data(key, "jgpu.plain_key", "key"), dtype=_PLAIN)
+
+
+def _seed_data(seed: Any, function: str) -> jax.Array:
+    low, high = widen(_checks.seed(seed, function))
+    return jnp.stack([high, low])
+
+
+def _is_typed(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _key_data(value: Any, function: str, name: str) -> jax.Array:
+    if _is_typed(value):
+        if value.dtype in (_PLAIN, _FAST):
+            return jax.random.key_data(value)
+        raise TypeError(
+            f"{function}: {name} is {describe(value)}, which does not split as threefry does. "
+            "Draw a threefry key's data from it, with jax.random.bits(key, (2,), 'uint32')."
+        )
+    if getattr(value, "dtype", None) == np.uint32 and value.shape[-1:] == (2,):
+        return jnp.asarray(value)
+    raise TypeError(
+        f"{function}: {name} is {describe(value)}, which is not a threefry key or a batch of them. "
+        "Make one with jgpu.key(seed), or several with jax.vmap(jgpu.key)(seeds)."
+    )

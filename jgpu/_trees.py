@@ -1,0 +1,172 @@
+"""Noise for the float leaves of a pytree, each picked by its path."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgpu import _checks, _dtypes, _paths, _prefixes
+from jgpu._checks import Integer, Shape, describe
+from jgpu._distributions.normal import normal
+from jgpu._engine import sharding
+from jgpu._engine.distribution import Parameter
+from jgpu._engine.finishing import at_rank
+from jgpu.core import key_words
+
+Tree = TypeVar("Tree")
+Sampler: TypeAlias = Callable[..., jax.Array]
+
+_SCALE = Parameter("scale", example=0.1)
+
+
+def random_like(
+    key: jax.Array, tree: Tree, sampler: Sampler = normal, *, stream: Integer = 0
+) -> Tree:
+    """`tree` with noise in place of each float array, in that leaf's shape, dtype and sharding.
+
+    A leaf's noise depends on the key, the stream and its own path. So adding, removing or freezing
+    a layer changes the noise of no other. Leaves that are not arrays of real or complex floats,
+    such as counters, keys and functions, come back as they are.
+
+    Args:
+        key: One JAX key of any kind, typed or raw.
+        tree: Any pytree, such as a Flax state or an Equinox module. Its values are not read, and a
+            `jax.ShapeDtypeStruct` may stand for an array.
+        sampler: One of jgpu's elementwise samplers, or a `functools.partial` that sets its
+            parameters. Integers and bools are converted to the leaf's dtype.
+        stream: An integer in [0, 2**32), traced or not. Different streams share no noise.
+
+    Examples:
+        >>> key, w = jgpu.key(0), jnp.zeros(3)
+        >>> noise = jgpu.random_like(key, {"b": w, "step": 7, "w": w})
+        >>> noise["step"], bool((noise["w"] == jgpu.random_like(key, {"w": w})["w"]).all())
+        (7, True)
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    for n, _, noise in _noise(key, tree, sampler, stream, "jgpu.random_like"):
+        leaves[n] = noise
+    return jax.tree.unflatten(structure, leaves)
+
+
+def perturb(
+    key: jax.Array, tree: Tree, scale: Any, sampler: Sampler = normal, *, stream: Integer = 0
+) -> Tree:
+    """`tree + scale * random_like(key, tree, sampler)`, for each float array in `tree`.
+
+    Under `jit` that is one pass, and a donated tree is updated in place. Each leaf keeps its dtype
+    and sharding: the sum is taken in float32 or wider, and rounded once. The other arguments are
+    those of `random_like`.
+
+    Args:
+        scale: A real number of either sign, or an array that broadcasts to the leaves, or a tree
+            of them that is a prefix of `tree`. Differentiable, as `tree` is.
+
+    Examples:
+        >>> weights = {"b": jnp.ones(2), "w": jnp.ones((2, 3), jnp.bfloat16)}
+        >>> noisy = jgpu.perturb(jgpu.key(0), weights, {"b": 0.0, "w": 0.1})
+        >>> noisy["b"], noisy["w"].dtype
+        (Array([1., 1.], dtype=float32), dtype(bfloat16))
+    """
+    function = "jgpu.perturb"
+    leaves, structure = jax.tree.flatten(tree)
+    # A filtered Equinox module has None where the whole one has a function.
+    scales = _prefixes.spread(scale, tree, function, "scale", "tree", lambda x: x is None)
+    for n, where, noise in _noise(key, tree, sampler, stream, function):
+        leaf = _checks.array(leaves[n], where, "the leaf", "an array that has values")
+        leaves[n] = _add(leaf, _check_scale(scales[n], noise, where), noise)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _noise(
+    key: jax.Array, tree: Any, sampler: Sampler, stream: Integer, function: str
+) -> Iterator[tuple[int, str, jax.Array]]:
+    """For each float leaf: its number, how an error about it begins, and its noise.
+
+    The leaves come one by one, so that an eager `perturb` never holds the whole tree's noise.
+    """
+    _checks.key(key, function)
+    _check_sampler(sampler, function)
+    stream = _checks.integer(stream, 0, 2**32, function, "stream")
+    entries = enumerate(jax.tree.leaves_with_path(tree))
+    floats = [(n, path, leaf) for n, (path, leaf) in entries if _is_float_array(leaf)]
+    digests = _paths.digests([path for _, path, _ in floats], function)
+    data, continuous = _key_data(key), None
+    for (n, path, leaf), digest in zip(floats, digests, strict=True):
+        where = f"{function}, at tree{jax.tree_util.keystr(path)}" if path else function
+        own = data ^ np.array(divmod(digest, 2**32), np.uint32)
+        draw = functools.partial(sampler, own, shape=leaf.shape, stream=stream)
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        try:
+            if continuous is None:
+                continuous = _is_continuous(draw, leaf.shape, function)
+            noise = sharding.draw_like(
+                leaf, functools.partial(draw, dtype=dtype) if continuous else draw
+            )
+        except (TypeError, ValueError) as error:
+            error.add_note(f"{where}: the leaf is {describe(leaf)}.")
+            raise
+        yield n, where, noise.astype(dtype)
+
+
+def _is_float_array(leaf: Any) -> bool:
+    # A module may hold `jnp.float32` itself, which has a dtype but no shape.
+    dtype, shape = getattr(leaf, "dtype", None), getattr(leaf, "shape", None)
+    array = isinstance(dtype, np.dtype) and isinstance(shape, tuple)
+    return array and jnp.issubdtype(leaf.dtype, jnp.inexact)
+
+
+@jax.jit
+def _key_data(key: jax.Array) -> jax.Array:
+    """The data of a threefry key under which jgpu draws what it does under `key`."""
+    return jnp.stack(key_words(key)[::-1])
+
+
+def _check_sampler(sampler: Any, function: str) -> None:
+    shared = dict.fromkeys(["shape", "out_sharding", "stream"])
+    if isinstance(sampler, functools.partial):
+        for name in sorted(sampler.keywords.keys() & {*shared, "dtype"}):
+            raise TypeError(
+                f"{function}: sampler sets {name}={describe(sampler.keywords[name])}, but "
+                f"{function} sets that for each leaf. Leave it out of the functools.partial."
+            )
+    try:
+        inspect.signature(sampler).bind(None, **shared)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{function}: sampler is {describe(sampler)} ({error}). Pass one of jgpu's elementwise "
+            "samplers, such as jgpu.normal, and set its parameters by keyword in functools.partial."
+        ) from None
+
+
+def _is_continuous(draw: Sampler, shape: Shape, function: str) -> bool:
+    """Whether a sampler gives floats, and so can be asked for a leaf's own dtype."""
+    result = jax.eval_shape(draw)
+    if result.shape != shape:
+        raise ValueError(
+            f"{function}: sampler gives shape {result.shape} when asked for {shape}. "
+            "Pass one that draws a number for each element, such as jgpu.normal."
+        )
+    return jnp.issubdtype(result.dtype, jnp.inexact)
+
+
+def _check_scale(value: Any, noise: jax.Array, where: str) -> np.ndarray | jax.Array:
+    working = _dtypes.working(noise.dtype)
+    scale = _SCALE.check(value, working, where)
+    sizes = zip(scale.shape[::-1], noise.shape[::-1], strict=False)
+    if scale.ndim > noise.ndim or any(own not in (1, size) for own, size in sizes):
+        raise ValueError(
+            f"{where}: scale has shape {scale.shape}, which cannot be broadcast to the leaf's "
+            f"{noise.shape}. Give each axis the leaf's size, or 1."
+        )
+    return scale if isinstance(scale, jax.Array) else scale.astype(working)
+
+
+@jax.jit
+def _add(leaf: jax.Array, scale: jax.Array, noise: jax.Array) -> jax.Array:
+    wide = noise.dtype if noise.dtype.kind == "c" else _dtypes.working(noise.dtype)
+    step = at_rank(scale, leaf.ndim).astype(wide) * noise.astype(wide)
+    return (leaf.astype(wide) + step).astype(noise.dtype)
