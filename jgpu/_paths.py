@@ -1,7 +1,7 @@
 """From a leaf's path to the 64 bits that pick its noise. docs/libraries.md defines the rule."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from jax.tree_util import KeyPath, keystr
 from jgpu._checks import describe
 
 
-def digests(paths: Sequence[KeyPath], function: str) -> list[int]:
+def digests(paths: Iterable[KeyPath], function: str) -> tuple[int, ...]:
     """A different number for each path, the same in every process and release."""
     seen: dict[int, KeyPath] = {}
     for path in paths:
@@ -23,7 +23,7 @@ def digests(paths: Sequence[KeyPath], function: str) -> list[int]:
                 "same noise. Rename one of them."
             )
         seen[digest] = path
-    return list(seen)
+    return tuple(seen)
 
 
 def _steps(entry: Any, path: KeyPath, function: str) -> Iterator[str]:

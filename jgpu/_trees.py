@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jgpu import _checks, _dtypes, _paths, _prefixes
 from jgpu._checks import Integer, Shape, describe
@@ -46,10 +47,7 @@ def random_like(
         >>> noise["step"], bool((noise["w"] == jgpu.random_like(key, {"w": w})["w"]).all())
         (7, True)
     """
-    leaves, structure = jax.tree.flatten(tree)
-    for n, _, noise in _noise(key, tree, sampler, stream, "jgpu.random_like"):
-        leaves[n] = noise
-    return jax.tree.unflatten(structure, leaves)
+    return _map(lambda n, leaf, noise, where: noise, key, tree, sampler, stream, "jgpu.random_like")
 
 
 def perturb(
@@ -72,44 +70,48 @@ def perturb(
         (Array([1., 1.], dtype=float32), dtype(bfloat16))
     """
     function = "jgpu.perturb"
-    leaves, structure = jax.tree.flatten(tree)
     # A filtered Equinox module has None where the whole one has a function.
     scales = _prefixes.spread(scale, tree, function, "scale", "tree", lambda x: x is None)
-    for n, where, noise in _noise(key, tree, sampler, stream, function):
-        leaf = _checks.array(leaves[n], where, "the leaf", "an array that has values")
-        leaves[n] = _add(leaf, _check_scale(scales[n], noise, where), noise)
-    return jax.tree.unflatten(structure, leaves)
+
+    def add(n: int, leaf: Any, noise: jax.Array, where: str) -> jax.Array:
+        leaf = _checks.array(leaf, where, "the leaf", "an array that has values")
+        return _add(leaf, _check_scale(scales[n], noise, where), noise)
+
+    return _map(add, key, tree, sampler, stream, function)
 
 
-def _noise(
-    key: jax.Array, tree: Any, sampler: Sampler, stream: Integer, function: str
-) -> Iterator[tuple[int, str, jax.Array]]:
-    """For each float leaf: its number, how an error about it begins, and its noise.
-
-    The leaves come one by one, so that an eager `perturb` never holds the whole tree's noise.
-    """
+def _map(
+    combine: Callable[[int, Any, jax.Array, str], jax.Array],
+    key: jax.Array,
+    tree: Tree,
+    sampler: Sampler,
+    stream: Integer,
+    function: str,
+) -> Tree:
+    """`tree` with `combine(number, leaf, noise, how an error begins)` for each float leaf."""
     _checks.key(key, function)
     _check_sampler(sampler, function)
     stream = _checks.integer(stream, 0, 2**32, function, "stream")
-    entries = enumerate(jax.tree.leaves_with_path(tree))
-    floats = [(n, path, leaf) for n, (path, leaf) in entries if _is_float_array(leaf)]
-    digests = _paths.digests([path for _, path, _ in floats], function)
-    data, continuous = _key_data(key), None
-    for (n, path, leaf), digest in zip(floats, digests, strict=True):
+    entries, structure = jax.tree.flatten_with_path(tree)
+    leaves = [leaf for _, leaf in entries]
+    paths = {n: path for n, (path, leaf) in enumerate(entries) if _is_float_array(leaf)}
+    keys = _leaf_keys(key, _paths.digests(paths.values(), function))
+    continuous, previous = None, None
+    for (n, path), own in zip(paths.items(), keys, strict=True):
+        leaf, dtype = leaves[n], jax.dtypes.canonicalize_dtype(leaves[n].dtype)
         where = f"{function}, at tree{jax.tree_util.keystr(path)}" if path else function
-        own = data ^ np.array(divmod(digest, 2**32), np.uint32)
-        draw = functools.partial(sampler, own, shape=leaf.shape, stream=stream)
-        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        draw = functools.partial(sampler, _after(previous, own), shape=leaf.shape, stream=stream)
         try:
             if continuous is None:
                 continuous = _is_continuous(draw, leaf.shape, function)
-            noise = sharding.draw_like(
-                leaf, functools.partial(draw, dtype=dtype) if continuous else draw
-            )
+            if continuous:
+                draw = functools.partial(draw, dtype=dtype)
+            noise = sharding.draw_like(leaf, lambda **placed: draw(**placed).astype(dtype))
         except (TypeError, ValueError) as error:
             error.add_note(f"{where}: the leaf is {describe(leaf)}.")
             raise
-        yield n, where, noise.astype(dtype)
+        leaves[n] = previous = combine(n, leaf, noise, where)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _is_float_array(leaf: Any) -> bool:
@@ -119,10 +121,23 @@ def _is_float_array(leaf: Any) -> bool:
     return array and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
-@jax.jit
-def _key_data(key: jax.Array) -> jax.Array:
-    """The data of a threefry key under which jgpu draws what it does under `key`."""
-    return jnp.stack(key_words(key)[::-1])
+@functools.partial(jax.jit, static_argnums=1)
+def _leaf_keys(key: jax.Array, digests: tuple[int, ...]) -> list[jax.Array]:
+    """The data of each leaf's key. As one array they take one launch, and not one for each."""
+    words = np.array([divmod(digest, 2**32) for digest in digests], np.uint32).reshape(-1, 2)
+    return list(jnp.stack(key_words(key)[::-1])[None] ^ words)
+
+
+def _after(previous: jax.Array | None, data: jax.Array) -> jax.Array:
+    """`data`, held back on a CPU until the previous leaf is done.
+
+    A CPU stores noise before it adds it, and would otherwise store the whole tree's first.
+    """
+    # In `shard_map`, a barrier would make this leaf vary wherever the previous one does.
+    manual = jax.sharding.get_abstract_mesh().manual_axes
+    if not isinstance(previous, jax.core.Tracer) or manual or jax.default_backend() != "cpu":
+        return data
+    return lax.optimization_barrier((lax.stop_gradient(previous), data))[1]
 
 
 def _check_sampler(sampler: Any, function: str) -> None:
