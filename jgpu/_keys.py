@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl, threefry_prng_impl
+from jax.sharding import NamedSharding
 
 from jgpu import _checks
 from jgpu._checks import Integer, Shape, describe
@@ -14,24 +15,31 @@ from jgpu.core._wide import widen
 
 
 # A pickled fast key names this function by its path, so it never moves.
-def _random_bits(data: jax.Array, width: int, shape: Shape) -> jax.Array:
+def _random_bits(
+    data: jax.Array, width: int, shape: Shape, out_sharding: NamedSharding | None = None
+) -> jax.Array:
+    # A spec that names no axis leaves the choice to the compiler, which a constraint would undo.
+    if out_sharding is not None and out_sharding.is_fully_replicated:
+        out_sharding = None
     # JAX calls this as it lowers, which may be outside the caller's `enable_x64` block.
     with jax.enable_x64(width == 64 or jax.enable_x64.value):
-        return bits(data, shape, f"uint{width}")
+        return bits(data, shape, f"uint{width}", out_sharding=out_sharding)
+
+
+def _implementation() -> Any:
+    """Threefry, but for its bits."""
+    threefry: Any = threefry_prng_impl
+    own: dict[str, Any] = {"random_bits": _random_bits, "name": "jgpu", "tag": "jgpu"}
+    if getattr(threefry, "supports_out_sharding", False):
+        # JAX 0.12 refuses explicit shardings without this field, which `define_prng_impl` cannot
+        # set. Threefry's `raw_bits` would bypass `random_bits` where a sampler takes two words.
+        return threefry._replace(**own, raw_bits=None, num_streams=1)
+    shared = {name: getattr(threefry, name) for name in ("key_shape", "seed", "split", "fold_in")}
+    return define_prng_impl(**shared, **own)
 
 
 _PLAIN = jax.random.key_dtype("threefry2x32")
-_FAST = jax.random.key_dtype(
-    define_prng_impl(  # type: ignore[arg-type]
-        key_shape=(2,),
-        seed=threefry_prng_impl.seed,
-        split=threefry_prng_impl.split,
-        fold_in=threefry_prng_impl.fold_in,
-        random_bits=_random_bits,
-        name="jgpu",
-        tag="jgpu",
-    )
-)
+_FAST = jax.random.key_dtype(_implementation())
 
 
 def key(seed: Integer) -> jax.Array:
