@@ -109,8 +109,15 @@ def _predictive(size: int) -> Program:
         noise = numpyro.sample("noise", numpyro.distributions.Exponential(1))
         numpyro.sample("y", normal(slope * x, noise))
 
-    predictive = numpyro.infer.Predictive(model, num_samples=size // 4096, parallel=True)
-    return lambda key, x: predictive(key, x), (jgpu.key(0), jnp.linspace(0, 1, 1024))
+    def run(key: jax.Array, x: jax.Array) -> Any:
+        def seeded(x: jax.Array) -> None:
+            # `Predictive` drops the key's type. This is the way round that the manual gives.
+            own = random.wrap_key_data(random.key_data(numpyro.prng_key()), dtype=key.dtype)
+            numpyro.handlers.seed(model, own)(x)
+
+        return numpyro.infer.Predictive(seeded, num_samples=size // 4096, parallel=True)(key, x)
+
+    return run, (jgpu.key(0), jnp.linspace(0, 1, 1024))
 
 
 def _training_step(size: int) -> Program:

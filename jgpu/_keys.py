@@ -1,5 +1,6 @@
 """Making keys, and the key type on which jax.random draws jgpu's bits."""
 
+import math
 from typing import Any
 
 import jax
@@ -13,6 +14,9 @@ from jgpu._checks import Integer, Shape, describe
 from jgpu._distributions.bits import bits
 from jgpu.core._wide import widen
 
+# Up to this size, a draw on a CPU is rounded up to whole blocks.
+_SHORT = 32
+
 
 # A pickled fast key names this function by its path, so it never moves.
 def _random_bits(
@@ -23,7 +27,13 @@ def _random_bits(
         out_sharding = None
     # JAX calls this as it lowers, which may be outside the caller's `enable_x64` block.
     with jax.enable_x64(width == 64 or jax.enable_x64.value):
-        return bits(data, shape, f"uint{width}", out_sharding=out_sharding)
+        size, dtype = math.prod(shape), f"uint{width}"
+        short = isinstance(size, int) and size <= _SHORT and out_sharding is None
+        if short and size % 4 and jax.default_backend() == "cpu":
+            # Under `vmap` only whole blocks are stored. Others are computed again by each of
+            # their consumers, in loops that are too long for LLVM to vectorise.
+            return bits(data, size + -size % 4, dtype)[:size].reshape(shape)
+        return bits(data, shape, dtype, out_sharding=out_sharding)
 
 
 def _implementation() -> Any:
@@ -64,7 +74,7 @@ def fast_key(seed_or_key: Integer) -> jax.Array:
 
     JAX sets two limits on any key type but its default:
 
-    - **`jax.random.poisson` raises.**
+    - **`jax.random.poisson` raises**, unless its `method` is "approximate".
     - **`jax.random.gamma` draws one element at a time, which on a GPU looks like a hang.** So do
       `loggamma`, `beta`, `dirichlet`, `chisquare`, `f`, `t`, `generalized_normal` and `ball`.
 
@@ -72,7 +82,8 @@ def fast_key(seed_or_key: Integer) -> jax.Array:
     built on them, such as `NegativeBinomial2` and `LKJ`. For those draws call jgpu's own function,
     or pass `plain_key(key)`, or give a fast key to the dropout stream only.
 
-    Orbax saves a fast key but does not restore it: save `plain_key(key)`.
+    Orbax saves a fast key but does not restore it as one: save `plain_key(key)`. NumPyro's
+    `Predictive` turns any key into an ordinary one: convert it again inside the model.
 
     Args:
         seed_or_key: A seed, as for `key`. Or a threefry key, typed or raw, or a batch of them.
@@ -83,7 +94,7 @@ def fast_key(seed_or_key: Integer) -> jax.Array:
         Array([1713891541, 3781805453], dtype=uint32)
     """
     function = "jgpu.fast_key"
-    if _is_typed(seed_or_key) or getattr(seed_or_key, "ndim", 0):
+    if _is_typed(seed_or_key) or getattr(seed_or_key, "ndim", 0) > 0:
         data = _key_data(seed_or_key, function, "seed_or_key")
     else:
         data = _seed_data(seed_or_key, function)
@@ -116,7 +127,8 @@ def _is_typed(value: Any) -> bool:
 
 def _key_data(value: Any, function: str, name: str) -> jax.Array:
     if _is_typed(value):
-        if value.dtype in (_PLAIN, _FAST):
+        # A key that another JAX version has pickled has an unequal dtype of the same name.
+        if value.dtype.name in (_PLAIN.name, _FAST.name):
             return jax.random.key_data(value)
         raise TypeError(
             f"{function}: {name} is {describe(value)}, which does not split as threefry does. "

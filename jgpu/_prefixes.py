@@ -12,17 +12,22 @@ def spread(
     prefix: Any, tree: Any, function: str, name: str, tree_name: str, is_leaf: IsLeaf = None
 ) -> list[Any]:
     """The value that `prefix` has for each leaf of `tree`. The names are the two arguments'."""
-    values, structure = jax.tree.flatten(prefix, is_leaf)
     try:
-        branches = structure.flatten_up_to(tree)
+        branches = _branches(prefix, tree, is_leaf)
     except ValueError:
         path, mine, theirs = _first_difference(prefix, tree, "", is_leaf)
         raise ValueError(
             f"{function}: {name}{path} is {mine}, but {tree_name}{path} is {theirs}. "
             f"Make {name} one scalar or array, or a tree whose structure begins {tree_name}'s."
         ) from None
-    pairs = zip(values, branches, strict=True)
+    pairs = zip(jax.tree.leaves(prefix, is_leaf), branches, strict=True)
     return [value for value, branch in pairs for _ in jax.tree.leaves(branch)]
+
+
+def _branches(prefix: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
+    """What `tree` has at each leaf of `prefix`."""
+    structure: Any = jax.tree.structure(prefix, is_leaf)
+    return structure.flatten_up_to(tree)
 
 
 def _first_difference(prefix: Any, tree: Any, path: str, is_leaf: IsLeaf) -> tuple[str, str, str]:
@@ -31,7 +36,7 @@ def _first_difference(prefix: Any, tree: Any, path: str, is_leaf: IsLeaf) -> tup
     if my_outline == their_outline:
         for (keys, child), (_, other) in zip(mine, theirs, strict=True):
             try:
-                jax.tree.structure(child, is_leaf).flatten_up_to(other)
+                _branches(child, other, is_leaf)
             except ValueError:
                 return _first_difference(child, other, path + jax.tree_util.keystr(keys), is_leaf)
     return path, my_outline, their_outline

@@ -55,9 +55,9 @@ def perturb(
 ) -> Tree:
     """`tree + scale * random_like(key, tree, sampler)`, for each float array in `tree`.
 
-    Under `jit` that is one pass, and a donated tree is updated in place. Each leaf keeps its dtype
-    and sharding: the sum is taken in float32 or wider, and rounded once. The other arguments are
-    those of `random_like`.
+    Under `jit` a donated tree is updated in place, and a GPU stores no noise. Each leaf keeps its
+    dtype and sharding: the sum is taken in float32 or wider, and rounded once. The other arguments
+    are those of `random_like`.
 
     Args:
         scale: A real number of either sign, or an array that broadcasts to the leaves, or a tree
@@ -106,12 +106,16 @@ def _map(
                 continuous = _is_continuous(draw, leaf.shape, function)
             if continuous:
                 draw = functools.partial(draw, dtype=dtype)
-            noise = sharding.draw_like(leaf, lambda **placed: draw(**placed).astype(dtype))
+            noise = sharding.draw_like(leaf, functools.partial(_converted, draw, dtype))
         except (TypeError, ValueError) as error:
             error.add_note(f"{where}: the leaf is {describe(leaf)}.")
             raise
         leaves[n] = previous = combine(n, leaf, noise, where)
     return jax.tree.unflatten(structure, leaves)
+
+
+def _converted(draw: Sampler, dtype: np.dtype, out_sharding: sharding.OutSharding) -> jax.Array:
+    return draw(out_sharding=out_sharding).astype(dtype)
 
 
 def _is_float_array(leaf: Any) -> bool:
