@@ -6,6 +6,7 @@ theme:
 nav:
   - index.md
   - programs.md
+  - libraries.md
   - stream.md
   - transformations.md
   - kernels.md

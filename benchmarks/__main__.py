@@ -19,7 +19,7 @@ import jax
 from benchmarks import startup, tables
 from benchmarks.harness import Absent, Contender, Row, time_calls
 
-GROUPS = ("programs", "draws", "sweep", "arrays", "compat", *startup.JOBS)
+GROUPS = ("programs", "draws", "sweep", "arrays", "compat", "libraries", *startup.JOBS)
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ MARKER = "<!-- Everything below is written by `python -m benchmarks.report`. -->
 _TITLES = {
     "programs": "Whole programs",
     "draws": "Draws",
+    "libraries": "Code that calls jax.random",
     "compat": "Streams of other libraries",
     "arrays": "Arrays and comparing",
     "first-call": "First call in a process",

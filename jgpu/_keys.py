@@ -82,7 +82,7 @@ def fast_key(seed_or_key: Integer) -> jax.Array:
     built on them, such as `NegativeBinomial2` and `LKJ`. For those draws call jgpu's own function,
     or pass `plain_key(key)`, or give a fast key to the dropout stream only.
 
-    Orbax saves a fast key but does not restore it as one: save `plain_key(key)`. NumPyro's
+    Orbax saves a fast key, but raises when it restores one: save `plain_key(key)`. NumPyro's
     `Predictive` turns any key into an ordinary one: convert it again inside the model.
 
     Args:

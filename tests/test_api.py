@@ -27,6 +27,10 @@ SIGNATURES = {
     "fill_uniform": f"(key, like, *, minval=0.0, maxval=1.0, {PLACE})",
     "fill_normal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
     "fill_lognormal": f"(key, like, *, mean=0.0, std=1.0, {PLACE})",
+    "fast_key": "(seed_or_key)",
+    "plain_key": "(key)",
+    "random_like": "(key, tree, sampler=normal, *, stream=0)",
+    "perturb": "(key, tree, scale, sampler=normal, *, stream=0)",
     "fuse": "(function)",
     "explain": "(function, *args)",
     "position": "(index, shape)",
@@ -73,7 +77,8 @@ def public_names(module=jgpu, prefix=""):
 def test_public_names_and_signatures_are_pinned():
     def bare(function):
         parameters = inspect.signature(function).parameters.values()
-        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+        text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+        return text.replace(repr(jgpu.normal), "normal")
 
     types = {name for name, value in public_names().items() if inspect.isclass(value)}
     assert {name: bare(f) for name, f in public_names().items() if name not in types} == SIGNATURES

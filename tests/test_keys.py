@@ -162,7 +162,7 @@ def test_no_sampler_falls_back_on_threefry_s_bits():
     def draw(key):
         return random.gumbel(key, (1000,), mode="high")
 
-    text = jax.jit(draw).trace(jgpu.fast_key(0)).lower(lowering_platforms=["cuda"]).as_text()
+    text = jax.jit(draw).trace(jgpu.fast_key(0)).lower(lowering_platforms=("cuda",)).as_text()
     signatures = re.findall(r"func.func.* @_?threefry.*", text)
     assert "jgpu_draw" in text
     assert not [line for line in signatures if "1000x" in line]

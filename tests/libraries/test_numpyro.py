@@ -1,0 +1,96 @@
+"""NumPyro on fast keys, against posteriors that have a closed form."""
+
+import pathlib
+import re
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jgpu
+from tests.libraries.test_networks import unit
+
+pytestmark = pytest.mark.slow
+
+
+def test_nuts_finds_a_gamma_posterior_from_poisson_counts(numpyro):
+    counts, d = np.array([3, 5, 4, 6, 2, 7]), numpyro.distributions
+
+    def model():
+        numpyro.sample("counts", d.Poisson(numpyro.sample("rate", d.Gamma(2, 1))), obs=counts)
+
+    options = {"num_warmup": 300, "num_samples": 8000, "thinning": 8, "progress_bar": False}
+    mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), **options)
+    mcmc.run(jgpu.fast_key(0))
+    exact = stats.gamma(2 + counts.sum(), scale=1 / (1 + counts.size))
+    assert stats.kstest(mcmc.get_samples()["rate"], exact.cdf).pvalue > 1e-4
+    assert str(mcmc.last_state.rng_key.dtype) == "key<jgpu>"
+
+
+def test_svi_finds_a_normal_posterior(numpyro, optax):
+    data, d, infer = np.array([1.0, 2.0, 5.0]), numpyro.distributions, numpyro.infer
+
+    def model():
+        numpyro.sample("data", d.Normal(numpyro.sample("mean", d.Normal())), obs=data)
+
+    guide = infer.autoguide.AutoNormal(model)
+    svi = infer.SVI(model, guide, optax.adam(0.01), infer.Trace_ELBO(64))
+    found = svi.run(jgpu.fast_key(0), 1500, progress_bar=False).params
+    assert (found["mean_auto_loc"], found["mean_auto_scale"]) == pytest.approx((2, 0.5), abs=0.06)
+
+
+def test_predictive_draws_jgpu_s_bits_only_if_the_model_converts_its_key(numpyro):
+    def model():
+        own = numpyro.prng_key()
+        numpyro.deterministic("key", jax.random.key_data(own))
+        numpyro.sample("x", numpyro.distributions.Normal(), rng_key=own)
+
+    def converting():
+        with numpyro.handlers.seed(rng_seed=jgpu.fast_key(numpyro.prng_key())):
+            model()
+
+    def on_jgpu_s_bits(model):
+        drawn = numpyro.infer.Predictive(model, num_samples=4, parallel=True)(jgpu.fast_key(0))
+        expected = [special.ndtri(unit(key, ())) for key in drawn["key"]]
+        return np.allclose(drawn["x"], expected, atol=1e-3)
+
+    assert on_jgpu_s_bits(converting)
+    assert not on_jgpu_s_bits(model)
+
+
+ARGUMENTS = {
+    "Poisson": (2.0,),
+    "ZeroInflatedPoisson": (0.5,),
+    "Chi2": (2.0,),
+    "BetaProportion": (0.5, 2.0),
+    "BetaBinomial": (2.0, 2.0, 5),
+    "Dirichlet": (np.ones(2),),
+    "DirichletMultinomial": (np.ones(2), 5),
+    "MultivariateStudentT": (3.0, np.zeros(2), np.eye(2)),
+    "LKJ": (3,),
+    "Wishart": (3.0, np.eye(2)),
+    "TruncatedPolyaGamma": (),
+}
+
+
+def listed(row):
+    page = (pathlib.Path(__file__).parents[2] / "docs/libraries.md").read_text()
+    return re.findall(r"`(\w+)`", re.search(rf"^\| {row} \|.*", page, re.MULTILINE)[0])
+
+
+def traced(numpyro, name):
+    distribution = getattr(numpyro.distributions, name)
+    arguments = ARGUMENTS.get(name, (2.0, 2.0))
+    return jax.make_jaxpr(lambda key: distribution(*arguments).sample(key))(jgpu.fast_key(0))
+
+
+@pytest.mark.parametrize("name", listed("raises"))
+def test_what_the_manual_says_raises_does(numpyro, name):
+    with pytest.raises(NotImplementedError, match="threefry2x32"):
+        traced(numpyro, name)
+
+
+@pytest.mark.parametrize("name", listed("is slow"))
+def test_what_the_manual_says_is_slow_draws_gamma_variates(numpyro, name):
+    assert "random_gamma" in str(traced(numpyro, name))
