@@ -112,8 +112,8 @@ def _predictive(size: int) -> Program:
     def run(key: jax.Array, x: jax.Array) -> Any:
         def seeded(x: jax.Array) -> None:
             # `Predictive` drops the key's type. This is the way round that the manual gives.
-            own = random.wrap_key_data(random.key_data(numpyro.prng_key()), dtype=key.dtype)
-            numpyro.handlers.seed(model, own)(x)
+            convert = jgpu.fast_key if str(key.dtype) == "key<jgpu>" else jgpu.plain_key
+            numpyro.handlers.seed(model, convert(numpyro.prng_key()))(x)
 
         return numpyro.infer.Predictive(seeded, num_samples=size // 4096, parallel=True)(key, x)
 

@@ -30,6 +30,11 @@ def words(key, shape):
     return model.bits(seed_of(key), model.positions(shape))
 
 
+def unit(key, shape):
+    """jax.random's uniforms, from the model's words."""
+    return (words(key, shape) >> 9) * 2.0**-23
+
+
 def same_keys(actual, expected):
     return np.array_equal(random.key_data(actual), random.key_data(expected))
 

@@ -7,18 +7,13 @@ import pytest
 from scipy import special
 
 import jgpu
-from tests.test_keys import words
+from tests.test_keys import unit
 from tests.test_trees import SEED, close, z
 
 pytestmark = pytest.mark.slow
 
 X = np.linspace(-2, 2, 64, dtype=np.float32)[:, None]
 Y = np.sin(2 * X)
-
-
-def unit(key, shape):
-    """jax.random's uniforms, from the model's words."""
-    return (words(key, shape) >> 9) * 2.0**-23
 
 
 def trained(optax, predict, weights):

@@ -1,6 +1,5 @@
 """NumPyro on fast keys, against posteriors that have a closed form."""
 
-import pathlib
 import re
 
 import jax
@@ -9,7 +8,8 @@ import pytest
 from scipy import special, stats
 
 import jgpu
-from tests.libraries.test_networks import unit
+from tests.libraries import manual
+from tests.test_keys import unit
 
 pytestmark = pytest.mark.slow
 
@@ -75,8 +75,7 @@ ARGUMENTS = {
 
 
 def listed(row):
-    page = (pathlib.Path(__file__).parents[2] / "docs/libraries.md").read_text()
-    return re.findall(r"`(\w+)`", re.search(rf"^\| {row} \|.*", page, re.MULTILINE)[0])
+    return re.findall(r"`(\w+)`", re.search(rf"^\| {row} \|.*", manual.TEXT, re.MULTILINE)[0])
 
 
 def traced(numpyro, name):
