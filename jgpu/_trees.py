@@ -100,7 +100,7 @@ def _map(
     for (n, path), own in zip(paths.items(), keys, strict=True):
         leaf, dtype = leaves[n], jax.dtypes.canonicalize_dtype(leaves[n].dtype)
         where = f"{function}, at tree{jax.tree_util.keystr(path)}" if path else function
-        draw = functools.partial(sampler, _after(previous, own), shape=leaf.shape, stream=stream)
+        draw = functools.partial(sampler, _apart(own, previous), shape=leaf.shape, stream=stream)
         try:
             if continuous is None:
                 continuous = _is_continuous(draw, leaf.shape, function)
@@ -132,16 +132,18 @@ def _leaf_keys(key: jax.Array, digests: tuple[int, ...]) -> list[jax.Array]:
     return list(jnp.stack(key_words(key)[::-1])[None] ^ words)
 
 
-def _after(previous: jax.Array | None, data: jax.Array) -> jax.Array:
-    """`data`, held back on a CPU until the previous leaf is done.
+def _apart(data: jax.Array, previous: jax.Array | None) -> jax.Array:
+    """A leaf's key as an input of its own, held back on a CPU until the previous leaf is done.
 
+    On a GPU, XLA merges leaves that share an input into launches so large that a thread makes one
+    value of a Philox block and not four. Apart, leaves of one shape also share one compiled kernel.
     A CPU stores noise before it adds it, and would otherwise store the whole tree's first.
     """
-    # In `shard_map`, a barrier would make this leaf vary wherever the previous one does.
+    # In `shard_map`, one barrier would make this leaf vary wherever the previous one does.
     manual = jax.sharding.get_abstract_mesh().manual_axes
-    if not isinstance(previous, jax.core.Tracer) or manual or jax.default_backend() != "cpu":
-        return data
-    return lax.optimization_barrier((lax.stop_gradient(previous), data))[1]
+    if isinstance(previous, jax.core.Tracer) and not manual and jax.default_backend() == "cpu":
+        return lax.optimization_barrier((lax.stop_gradient(previous), data))[1]
+    return lax.optimization_barrier(data) if isinstance(data, jax.core.Tracer) else data
 
 
 def _check_sampler(sampler: Any, function: str) -> None:
