@@ -101,7 +101,7 @@ def test_what_is_not_a_threefry_key_is_refused(function, value, message):
         getattr(jgpu, function)(value())
 
 
-@pytest.mark.parametrize("shape", [(), (2, 5)])
+@pytest.mark.parametrize("shape", [pytest.param((), marks=pytest.mark.slow), (2, 5)])
 def test_vmap_and_scan_equal_a_loop(shape):
     def draw(key):
         return random.bits(key, shape)
@@ -135,6 +135,7 @@ def test_each_device_draws_its_own_shard_alone(kind):
     np.testing.assert_array_equal(actual, model.bits(SEED, model.positions(shape)))
 
 
+@pytest.mark.slow
 def test_sharded_keys_draw_under_vmap_and_shard_map():
     mesh = jax.make_mesh((8,), ("x",), (AxisType.Explicit,), devices=jax.devices("cpu"))
     keys = random.split(jgpu.fast_key(SEED), 8)

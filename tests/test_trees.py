@@ -20,6 +20,7 @@ from tests import model
 from tests.engine.test_sharding import TYPES, run_locally
 
 SEED = 2**35 + 4
+SLOW = pytest.mark.slow
 X = np.arange(3, dtype=np.float32)
 
 
@@ -108,6 +109,7 @@ def test_what_is_not_a_float_array_comes_back_itself(function):
     assert function(jgpu.key(SEED), {"step": 3}) == {"step": 3}
 
 
+@SLOW
 def test_a_template_needs_no_values(with_x64):
     like = [jax.ShapeDtypeStruct((3,), dtype) for dtype in ("float64", "complex64")]
     wide, pairs = jgpu.random_like(jgpu.key(SEED), like)
@@ -115,6 +117,7 @@ def test_a_template_needs_no_values(with_x64):
     close(np.asarray(pairs).view("f4"), z(1, shape=6) / 2**0.5)
 
 
+@SLOW
 def test_a_partial_sets_parameters_and_bools_take_the_leaf_s_dtype():
     key, p = jgpu.key(SEED), model.positions(3)
     (wide,) = jgpu.random_like(key, [X], partial(jgpu.uniform, minval=-2, maxval=2))
@@ -136,7 +139,7 @@ ELEMENTWISE = [
 ]
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_every_elementwise_sampler_serves(name):
     sampler = getattr(jgpu, name)
@@ -158,6 +161,7 @@ def test_scale_is_signed_and_may_be_a_prefix_tree(maybe_jit):
     np.testing.assert_array_equal(actual["frozen"], X)
 
 
+@SLOW
 def test_a_half_precision_sum_is_rounded_once():
     key, leaf = jgpu.key(SEED), np.linspace(-2, 2, 200).astype(jnp.bfloat16)
     noise = np.asarray(jgpu.normal(jgpu.key(seed_at()), 200, "bfloat16")).astype("f8")
@@ -174,6 +178,7 @@ def test_perturb_is_differentiable_in_the_tree_and_the_scale():
     close(by_scale, z(0).sum() + z(1).sum())
 
 
+@SLOW
 def test_a_population_maps_over_streams_and_signs():
     def member(stream, scale):
         return jgpu.perturb(jgpu.key(SEED), [X, X], scale, stream=stream)
@@ -194,10 +199,15 @@ def test_a_donated_tree_needs_no_second_copy():
     assert memory.temp_size_in_bytes < 1.1 * leaf
 
 
-@pytest.mark.parametrize(
-    "kind", ["auto", "explicit", pytest.param("mixed", marks=pytest.mark.slow)]
-)
-@pytest.mark.parametrize("scale", [None, 2.0], ids=["random_like", "perturb"])
+def test_on_a_gpu_each_leaf_s_key_is_apart_and_waits_for_no_other(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    program = jax.make_jaxpr(lambda key: jgpu.perturb(key, [X] * 3, 0.1))(jgpu.key(0))
+    barriers = [eqn for eqn in program.eqns if eqn.primitive.name == "optimization_barrier"]
+    assert [[x.aval.shape for x in eqn.invars] for eqn in barriers] == [[(2,)]] * 3
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit", pytest.param("mixed", marks=SLOW)])
+@pytest.mark.parametrize("scale", [pytest.param(None, marks=SLOW), 2.0], ids=["like", "perturb"])
 def test_a_leaf_keeps_its_sharding(kind, scale):
     mesh = jax.make_mesh((4, 2), ("x", "y"), TYPES[kind], devices=jax.devices("cpu"))
     shape, shardings = (16, 64), [NamedSharding(mesh, spec) for spec in (P("y", "x"), P("x", "y"))]
@@ -211,6 +221,7 @@ def test_a_leaf_keeps_its_sharding(kind, scale):
     close([jitted, eager], [(scale or 1) * z(1, shape=shape)] * 2)
 
 
+@SLOW
 def test_in_shard_map_a_replicated_leaf_stays_replicated():
     mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])
     specs = [P("x"), P()]
