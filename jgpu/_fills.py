@@ -57,6 +57,7 @@ def fill_normal(
     **So two fills whose `stream`s are closer than their number of leaves share noise:** leaf 1 at
     `stream=0` has the noise of leaf 0 at `stream=1`. Give each member of a population, or each
     step, a key of its own, such as `jax.random.fold_in(key, i)`, and not `stream=i`.
+    `random_like` and `perturb` have no such trap, and take any sampler.
 
     Args:
         key: One JAX key of any kind, typed or raw.

@@ -55,9 +55,8 @@ def perturb(
 ) -> Tree:
     """`tree + scale * random_like(key, tree, sampler)`, for each float array in `tree`.
 
-    Under `jit` a donated tree is updated in place, and a GPU stores no noise. Each leaf keeps its
-    dtype and sharding: the sum is taken in float32 or wider, and rounded once. The other arguments
-    are those of `random_like`.
+    Under `jit` a donated tree is updated in place. Each leaf keeps its dtype and sharding: the sum
+    is taken in float32 or wider, and rounded once. The other arguments are `random_like`'s.
 
     Args:
         scale: A real number of either sign, or an array that broadcasts to the leaves, or a tree
