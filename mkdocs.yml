@@ -7,6 +7,7 @@ nav:
   - index.md
   - distributions.md
   - programs.md
+  - libraries.md
   - stream.md
   - transformations.md
   - kernels.md

@@ -19,7 +19,10 @@ import jax
 from benchmarks import startup, tables
 from benchmarks.harness import Absent, Contender, Row, time_calls
 
-GROUPS = ("programs", "draws", "distributions", "sweep", "arrays", "compat", *startup.JOBS)
+GROUPS = (
+    *("programs", "draws", "distributions", "libraries", "sweep", "arrays", "compat"),
+    *startup.JOBS,
+)
 
 
 def main() -> None:

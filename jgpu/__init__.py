@@ -34,7 +34,8 @@ from jgpu._distributions.uniform import uniform
 from jgpu._engine.offsets import Position, Tile, position, tile
 from jgpu._fills import fill_lognormal, fill_normal, fill_uniform
 from jgpu._fuse.api import explain, fuse
-from jgpu._keys import key
+from jgpu._keys import fast_key, key, plain_key
+from jgpu._trees import perturb, random_like
 
 __all__ = [
     "Position",
@@ -58,6 +59,7 @@ __all__ = [
     "dropout",
     "explain",
     "exponential",
+    "fast_key",
     "fill_lognormal",
     "fill_normal",
     "fill_uniform",
@@ -75,10 +77,13 @@ __all__ = [
     "normal",
     "permutation",
     "permutation_at",
+    "perturb",
+    "plain_key",
     "poisson",
     "position",
     "rademacher",
     "randint",
+    "random_like",
     "repmat",
     "tile",
     "transform",
