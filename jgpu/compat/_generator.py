@@ -1,7 +1,9 @@
 """What the four generators share: their type, and the way from a public call to their draw."""
 
 import abc
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
@@ -11,6 +13,7 @@ import numpy as np
 from jgpu import _checks
 from jgpu._checks import Shape
 from jgpu._engine.distribution import Distribution
+from jgpu.compat import _memory
 from jgpu.core import _wide
 
 
@@ -21,6 +24,7 @@ class Call(NamedTuple):
     distribution: Distribution
     size: int
     dtype: np.dtype
+    order: _memory.Order = None
 
     @property
     def width(self) -> int:
@@ -79,30 +83,60 @@ def check(generator: Any, function: str) -> None:
         )
 
 
-def draw(
-    module: str, distribution: Distribution, generator: G, shape: Any, dtype: Any, *parameters: Any
-) -> tuple[jax.Array, G]:
-    """Check the arguments of `module`'s function for a distribution, then draw."""
-    function = f"{module}.{distribution.name}"
-    check(generator, function)
+def known_shape(shape: Any, function: str) -> Shape:
+    """A shape of Python integers."""
     shape = _checks.shape(shape, function)
     if any(map(jax.export.is_symbolic_dim, shape)):
         raise TypeError(
             f"{function}: shape is {shape}, but the stream's layout depends on the size of the "
             "draw. Pass sizes that are not symbolic."
         )
+    return shape
+
+
+def compiled(*static_argnums: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit`, even where the caller has turned it off."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        jitted = jax.jit(function, static_argnums=static_argnums)
+
+        @functools.wraps(function)
+        def run(*arguments: Any) -> Any:
+            # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
+            with jax.disable_jit(False):
+                return jitted(*arguments)
+
+        return run
+
+    return decorate
+
+
+def draw(
+    module: str,
+    distribution: Distribution,
+    generator: G,
+    shape: Any,
+    dtype: Any,
+    *parameters: Any,
+    dim_order: Any = None,
+) -> tuple[jax.Array, G]:
+    """Check the arguments of `module`'s function for a distribution, then draw."""
+    function = f"{module}.{distribution.name}"
+    check(generator, function)
+    shape = known_shape(shape, function)
+    order = _memory.order(dim_order, shape, function)
     dtype = _checks.dtype(np.float32 if dtype is None else dtype, distribution.dtypes, function)
     operands, _ = distribution.check(parameters, shape, dtype, function)
     if 0 in shape:
         return jnp.zeros(shape, dtype), generator
-    call = Call(function, distribution, math.prod(shape), dtype)
-    # Run step by step, the NaNs that never reach the result would trip `jax_debug_nans`.
-    with jax.disable_jit(False):
-        return _program(call, shape, generator, *operands)
+    call = Call(function, distribution, math.prod(shape), dtype, order)
+    return _program(call, shape, generator, *operands)
 
 
-@jax.jit(static_argnums=(0, 1))
+@compiled(0, 1)
 def _program(call: Call, shape: Shape, generator: G, *operands: jax.Array) -> tuple[jax.Array, G]:
-    flat = [jnp.broadcast_to(x, shape).ravel() if x.ndim else x for x in operands]
+    flat = [
+        _memory.flatten(jnp.broadcast_to(x, shape), call.order) if x.ndim else x for x in operands
+    ]
     values, following = generator._draw(call, *flat)
-    return values.reshape(shape), following
+    return _memory.unflatten(values, shape, call.order), following

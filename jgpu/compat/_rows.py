@@ -46,6 +46,11 @@ class Rows(abc.ABC):
     def shrunk(self) -> tuple[Self, int]:
         """A small layout of this kind that has whole rows, and the length of its address."""
 
+    @staticmethod
+    def join(first: jax.Array, second: jax.Array) -> jax.Array:
+        """A value's two words as one uint64. This is cuRAND's way, which keeps 53 bits."""
+        return first.astype(np.uint64) ^ (second.astype(np.uint64) << 21)
+
     @property
     def shape(self) -> Shape:
         return (self.size,)
@@ -87,9 +92,8 @@ class Rows(abc.ABC):
 
 def turn(job: Job[Any], words: Sequence[jax.Array], hardware: bool = False) -> list[jax.Array]:
     """The variates that one turn makes of its consecutive uint32 words."""
-    if job.wide:
-        pairs = zip(words[::2], words[1::2], strict=True)
-        words = [a.astype(np.uint64) ^ (b.astype(np.uint64) << 21) for a, b in pairs]
+    if job.layout.width == 2:
+        words = [job.layout.join(*pair) for pair in zip(words[::2], words[1::2], strict=True)]
     return [job.variate(Words(words, lane, hardware)) for lane in range(len(words))]
 
 

@@ -49,7 +49,7 @@ class CurandPhilox(Generator):
         return CurandPhilox(seed, place, jnp.stack(_wide.add(rounds, _count(ahead, 1))))
 
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
-        _, distribution, size, dtype = call
+        _, distribution, size, dtype, _ = call
         layout = PhiloxLayout(size, call.width)
         current = self.place // 4
         lanes = (current + lax.iota(np.uint32, min(_turns(size), LANES))) % LANES

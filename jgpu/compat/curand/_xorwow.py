@@ -55,7 +55,7 @@ class CurandXorwow(Generator):
         return CurandXorwow(seed, jnp.roll(lanes, -turn.astype(np.int32), axis=1))
 
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
-        _, distribution, size, dtype = call
+        _, distribution, size, dtype, _ = call
         layout = XorwowLayout(size, call.width, 2 if distribution.paired else 1)
         turns = -(-size // layout.turn_values)
         job = Job(layout, distribution, dtype)

@@ -3,6 +3,7 @@
 Each draw takes a generator, and returns the values and the generator that follows them.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,8 +14,31 @@ from jgpu import _checks
 from jgpu.compat import _distributions, _generator
 from jgpu.compat._generator import Generator
 from jgpu.compat.torch import _cpu, _cuda, _settings, _uniform
+from jgpu.compat.torch._bernoulli import bernoulli
+from jgpu.compat.torch._dropout import dropout
+from jgpu.compat.torch._exponential import exponential
+from jgpu.compat.torch._multinomial import multinomial
+from jgpu.compat.torch._permutations import loader_order, randperm
+from jgpu.compat.torch._randint import randint
+from jgpu.compat.torch._state import from_state, to_state
+from jgpu.compat.torch._truncated_normal import truncated_normal
 
-__all__ = ["generator", "lognormal", "normal", "uniform"]
+__all__ = [
+    "bernoulli",
+    "dropout",
+    "exponential",
+    "from_state",
+    "generator",
+    "loader_order",
+    "lognormal",
+    "multinomial",
+    "normal",
+    "randint",
+    "randperm",
+    "to_state",
+    "truncated_normal",
+    "uniform",
+]
 
 
 def generator(
@@ -35,7 +59,8 @@ def generator(
         device: "cpu" or "cuda": the device that torch drew on, wherever JAX runs.
         gpu: The GPU that torch drew on: a name such as "H100", or `(multiprocessors,
             threads_per_multiprocessor)`. CUDA draws of more than 40960 values need it.
-        version: The `torch.__version__` to reproduce. Half precision on the CPU needs it.
+        version: The `torch.__version__` to reproduce. A draw that changed between releases,
+            such as half precision on the CPU, raises without it.
         offset: CUDA only: a multiple of 4, as `torch.Generator.get_offset` gives.
 
     Examples:
@@ -49,12 +74,9 @@ def generator(
     release = _settings.release(version, function)
     offset = _checks.integer(offset, 0, 2**64, function, "offset")
     if _settings.device_type(device, function) == "cpu":
-        if gpu is not None or not isinstance(offset, int) or offset:
-            name, value = ("offset", offset) if gpu is None else ("gpu", gpu)
-            raise ValueError(
-                f"{function}: {name} is {_checks.describe(value)}, but the CPU generator has "
-                f"none. Pass device='cuda', or leave {name} out."
-            )
+        _settings.refuse_on_cpu("gpu", gpu, function)
+        if not isinstance(offset, int) or offset:
+            _settings.refuse_on_cpu("offset", offset, function)
         return _cpu.TorchCpu._seeded(words, release)
     if isinstance(offset, int) and offset % 4:
         raise ValueError(f"{function}: offset is {offset}. Pass a multiple of 4, as torch needs.")
@@ -71,6 +93,7 @@ def uniform(
     *,
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
+    dim_order: Sequence[int] | None = None,
 ) -> tuple[jax.Array, Generator]:
     """`torch.rand(shape)`, or `torch.empty(shape).uniform_(minval, maxval)`.
 
@@ -79,10 +102,12 @@ def uniform(
 
     Args:
         g: From `jgpu.compat.torch.generator`, or from the previous draw.
-        shape: The shape of a contiguous tensor.
+        shape: The tensor's shape.
         dtype: float16, bfloat16, float32 (the default) or float64.
         minval: A scalar, or an array that broadcasts to `shape`.
         maxval: The same, and at least `minval`.
+        dim_order: The `Tensor.dim_order()` of a tensor that is not contiguous, such as
+            `(0, 2, 3, 1)` for `rand_like` of a channels-last one. The result still has `shape`.
 
     Returns:
         The values, and the generator for the next draw.
@@ -92,7 +117,9 @@ def uniform(
         >>> [f"{value:.4f}" for value in x]
         ['0.4963', '0.7682', '0.0885']
     """
-    return _generator.draw(__name__, _uniform.UNIFORM, g, shape, dtype, minval, maxval)
+    return _generator.draw(
+        __name__, _uniform.UNIFORM, g, shape, dtype, minval, maxval, dim_order=dim_order
+    )
 
 
 def normal(
@@ -102,6 +129,7 @@ def normal(
     *,
     mean: ArrayLike = 0.0,
     std: ArrayLike = 1.0,
+    dim_order: Sequence[int] | None = None,
 ) -> tuple[jax.Array, Generator]:
     """`torch.randn(shape)`, or `torch.empty(shape).normal_(mean, std)`.
 
@@ -116,7 +144,9 @@ def normal(
         >>> [f"{value:.4f}" for value in x]
         ['1.5410', '-0.2934', '-2.1788']
     """
-    return _generator.draw(__name__, _distributions.NORMAL, g, shape, dtype, mean, std)
+    return _generator.draw(
+        __name__, _distributions.NORMAL, g, shape, dtype, mean, std, dim_order=dim_order
+    )
 
 
 def lognormal(
@@ -126,6 +156,7 @@ def lognormal(
     *,
     mean: ArrayLike,
     std: ArrayLike,
+    dim_order: Sequence[int] | None = None,
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).log_normal_(mean, std)`, which is `exp(mean + std * z)`.
 
@@ -137,4 +168,6 @@ def lognormal(
         >>> [f"{value:.3f}" for value in x]
         ['4.669', '0.746', '0.113']
     """
-    return _generator.draw(__name__, _distributions.LOGNORMAL, g, shape, dtype, mean, std)
+    return _generator.draw(
+        __name__, _distributions.LOGNORMAL, g, shape, dtype, mean, std, dim_order=dim_order
+    )

@@ -14,11 +14,12 @@ from jgpu import _dtypes
 from jgpu._engine.distribution import in_working_dtype
 from jgpu.compat._distributions import LOGNORMAL, NORMAL
 from jgpu.compat._generator import Call, Generator
-from jgpu.compat.torch import _mt19937, _uniform
+from jgpu.compat.torch import _mt19937, _settings, _uniform
+from jgpu.compat.torch._exponential import EXPONENTIAL
 from jgpu.compat.torch._settings import Release, before
 from jgpu.compat.torch._uniform import UNIFORM, round_to
 from jgpu.core import _wide
-from jgpu.core._variates import radius, sine
+from jgpu.core._variates import minus_two_log, radius, sine
 
 _BLOCK = 16
 # Since this release half precision is worked in float32, and no uniform equals maxval.
@@ -45,14 +46,14 @@ class TorchCpu(Generator):
         return TorchCpu(_mt19937.seeded(seed[0]), zero, jnp.broadcast_to(zero, 4), release)
 
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
-        function, distribution, size, dtype = call
-        serial = distribution is LOGNORMAL or (distribution is NORMAL and size < _BLOCK)
-        if self.release is None and dtype.itemsize == 2 and not serial:
-            raise ValueError(
-                f"{function}: torch's CPU stream of {dtype} changed in 2.12, and the "
-                "generator's version is None. Make it with version= the torch.__version__ to "
-                "reproduce, such as version='2.11.0'."
-            )
+        function, distribution, size, dtype, order = call
+        if distribution is EXPONENTIAL:
+            _settings.need_modern(self.release, function, "CPU stream of exponentials")
+            return self._exponentials(size, dtype, *operands)
+        blocked = size >= _BLOCK and order is None
+        serial = distribution is LOGNORMAL or (distribution is NORMAL and not blocked)
+        if dtype.itemsize == 2 and not serial:
+            _settings.need_version(self.release, _REWORKED, function, f"CPU stream of {dtype}")
         if distribution is UNIFORM:
             return self._uniforms(size, dtype, *operands)
         moments = in_working_dtype(dtype, *operands)
@@ -66,18 +67,34 @@ class TorchCpu(Generator):
             z, following = self._block_normals(size, dtype, narrow=False)
         return distribution.finish(dtype, z, *moments).astype(dtype), following
 
-    def _words(self, count: int, dtype: np.dtype) -> tuple[jax.Array, Self]:
-        """One word for each of `count` uniforms: uint64 for float64, else uint32."""
-        count *= 2 if dtype == np.float64 else 1
+    def _words(self, count: int, wide: bool) -> tuple[jax.Array, Self]:
+        """So many uint32 words, or `wide` ones of uint64, which only x64 can work on."""
+        count *= 2 if wide else 1
         sequence = _mt19937.extend(self.window, count)
         words = _mt19937.outputs(sequence, count)
-        if dtype == np.float64:
-            words = _wide.join((words[1::2], words[::2]))
+        if wide:
+            high, low = words[::2], words[1::2]
+            with jax.enable_x64(True):
+                words = _wide.join((low, high))
         return words, dataclasses.replace(self, window=_mt19937.window_after(sequence, count))
+
+    def _units(self, count: int, wide: bool) -> tuple[jax.Array, Self]:
+        """So many float32 uniforms in [0, 1), or `wide` ones of float64, likewise."""
+        words, following = self._words(count, wide)
+        with jax.enable_x64(True):
+            return _unit(words, 53 if wide else 24), following
+
+    def _exponentials(self, size: int, dtype: np.dtype, rate: jax.Array) -> tuple[jax.Array, Self]:
+        u, following = self._units(size, wide=True)
+        # With torch's float64 the roundings are torch's, on which `multinomial` depends.
+        with jax.enable_x64(True):
+            standard = (0.5 * minus_two_log(1 - u)).astype(_dtypes.working(dtype))
+        values = EXPONENTIAL.finish(dtype, standard, *EXPONENTIAL.coefficients(dtype, rate))
+        return values.astype(dtype), following
 
     def _uniforms(self, size: int, dtype: np.dtype, *bounds: jax.Array) -> tuple[jax.Array, Self]:
         old = before(self.release, _REWORKED)
-        words, following = self._words(size, dtype)
+        words, following = self._words(size, wide=dtype == np.float64)
         unit = _unit(words, jnp.finfo(dtype if old else _dtypes.working(dtype)).nmant + 1)
         scale = _uniform.scale if old else _uniform.scale_below
         values = scale(dtype, unit, *_uniform.coefficients(dtype, *bounds, rounded=old))
@@ -90,7 +107,7 @@ class TorchCpu(Generator):
         # Where torch works in place, it first fills the whole tensor with uniforms.
         in_place = narrow or dtype.itemsize > 2
         count = (size if in_place else whole) + _BLOCK if ragged else size
-        words, following = self._words(count, dtype)
+        words, following = self._words(count, wide=dtype == np.float64)
         if ragged:
             words = jnp.concatenate([words[:whole], words[-_BLOCK:]])
         x, y = jnp.split(words.reshape(-1, 2, _BLOCK // 2), 2, axis=1)

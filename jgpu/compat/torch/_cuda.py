@@ -18,11 +18,11 @@ from jgpu._engine import finishing
 from jgpu._engine.job import Job, Target
 from jgpu.compat import _rows
 from jgpu.compat._generator import Call, Generator, two_words
-from jgpu.compat.torch import _settings
+from jgpu.compat.torch import _exponential, _settings
 from jgpu.compat.torch._settings import FEWEST_THREADS, THREADS_PER_BLOCK, Release, before
 from jgpu.compat.torch._uniform import UNIFORM, UNIFORM_2_0
 from jgpu.core import _wide
-from jgpu.core._philox import philox4x32
+from jgpu.core._philox import philox4x32, pick
 
 _TILE = 1024
 # torch splits a tensor in which a byte offset reaches this.
@@ -41,21 +41,29 @@ class TorchCuda(Generator):
     _LEAF_SHAPES = ((2,), (2,))
 
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
-        function, distribution, size, dtype = call
-        if self.most_threads is None and size > FEWEST_THREADS:
-            raise ValueError(
-                f"{function}: a CUDA draw of {size} values depends on the GPU that torch ran on, "
-                f"as any past {FEWEST_THREADS} does, and the generator's gpu is None. "
-                f"Make it with gpu= {_settings.GPU_CHOICES}."
-            )
-        if distribution is UNIFORM and before(self.release, (2, 1)):
-            distribution = UNIFORM_2_0
-        parts, width = _split(size, dtype.itemsize), call.width
-        job = Job(CudaLayout(max(parts), width, self._threads(max(parts))), distribution, dtype)
+        if call.distribution is UNIFORM and before(self.release, (2, 1)):
+            call = call._replace(distribution=UNIFORM_2_0)
+        if call.distribution is _exponential.EXPONENTIAL:
+            call = call._replace(distribution=_exponential.on_cuda(call, self.release))
+        return self._fill(call, operands, CudaLayout, call.width, call.dtype.itemsize)
+
+    def _fill(
+        self,
+        call: Call,
+        operands: Sequence[jax.Array],
+        layout: type["CudaLayout"],
+        width: int,
+        itemsize: int,
+    ) -> tuple[jax.Array, Self]:
+        """The values of `width` words each that torch puts in a tensor of this `itemsize`."""
+        function, distribution, size, dtype, _ = call
+        self._need_gpu(size, function)
+        parts = _split(size, itemsize)
+        job = Job(layout(max(parts), width, self._threads(max(parts))), distribution, dtype)
         increments = [self._increment(part, width) for part in parts]
         if len(parts) == 1:
             values = finishing.values(job, [self.seed, self.offset], operands, "fastest")
-            return values, dataclasses.replace(self, offset=self._after(two_words(increments[0])))
+            return values, self._advanced(increments[0])
 
         # torch reserves the offsets of the whole tensor before it splits, and never uses them.
         *starts, end = itertools.accumulate(increments, initial=self._increment(size, width))
@@ -72,7 +80,25 @@ class TorchCuda(Generator):
         pieces = [batch[i, :size] for i, size in enumerate(parts)]
         values = batch.ravel() if len(set(parts)) == 1 else jnp.concatenate(pieces)
         values = values if one_launch else finishing.finish(job, values, operands)
-        return values, dataclasses.replace(self, offset=self._after(two_words(end)))
+        return values, self._advanced(end)
+
+    def _word(self, thread: jax.Array, index: jax.Array) -> jax.Array:
+        """The word that a `thread` draws after `index` others. All three are uint32."""
+        with jax.enable_x64(True):
+            row = (index >> 2).astype(np.uint64)
+            return pick(_block([*self.seed, *self.offset], row, thread), index)
+
+    def _advanced(self, words: int) -> Self:
+        """The generator after so many words of each thread, which torch rounds up to blocks."""
+        return dataclasses.replace(self, offset=self._after(two_words(words + -words % 4)))
+
+    def _need_gpu(self, size: int, function: str) -> None:
+        if self.most_threads is None and size > FEWEST_THREADS:
+            raise ValueError(
+                f"{function}: a CUDA draw of {size} values depends on the GPU that torch ran on, "
+                f"as any past {FEWEST_THREADS} does, and the generator's gpu is None. "
+                f"Make it with gpu= {_settings.GPU_CHOICES}."
+            )
 
     def _threads(self, size: int) -> int:
         needed = THREADS_PER_BLOCK * -(-size // THREADS_PER_BLOCK)
@@ -86,6 +112,16 @@ class TorchCuda(Generator):
 
     def _after(self, distance: jax.Array | np.ndarray) -> jax.Array:
         return jnp.stack(_wide.add((self.offset[0], self.offset[1]), (distance[0], distance[1])))
+
+
+def places(size: int, function: str) -> jax.Array:
+    """The uint32 numbers of the elements, for a kernel that torch launches once for all."""
+    if size >= 2**32:
+        raise ValueError(
+            f"{function}: this CUDA draw spans {size} values, and those of 2**32 or more are not "
+            "reproduced. Draw it in parts, in torch too."
+        )
+    return lax.iota(np.uint32, size)
 
 
 def _split(size: int, itemsize: int) -> list[int]:
@@ -130,6 +166,14 @@ class CudaLayout(_rows.Rows):
     def shrunk(self) -> tuple[Self, int]:
         threads = 2 * math.gcd(self.threads, _TILE)
         return dataclasses.replace(self, size=8 * threads, threads=threads), 4
+
+
+class IntegerLayout(CudaLayout):
+    """torch joins an integer's two words itself, and keeps all 64 bits."""
+
+    @staticmethod
+    def join(first: jax.Array, second: jax.Array) -> jax.Array:
+        return _wide.join((second, first))
 
 
 def _block(address: list[jax.Array], row: jax.Array, thread: jax.Array) -> Sequence[jax.Array]:

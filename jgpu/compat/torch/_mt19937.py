@@ -12,6 +12,7 @@ from jax import lax
 WINDOW = 624
 # Each word depends on the one so far back, so this many can be computed at once.
 _LAG = 227
+_MATRIX = 0x9908B0DF
 
 
 def seeded(seed: jax.Array) -> jax.Array:
@@ -49,6 +50,21 @@ def window_after(sequence: jax.Array, count: int | jax.Array) -> jax.Array:
     return lax.dynamic_slice_in_dim(sequence, count, WINDOW)
 
 
+def window_within(block: np.ndarray, used: int) -> np.ndarray:
+    """The state for the usual array, of which so many words are `used`. It runs on the host."""
+    words = [0] * WINDOW + block.tolist()
+
+    def joined(index: int) -> int:
+        """`_mix` undone: the top bit of the word at `index`, and the other bits of the next."""
+        mixed = words[index + WINDOW] ^ words[index + WINDOW - _LAG]
+        odd = mixed >> 31
+        return (mixed ^ odd * _MATRIX) << 1 | odd
+
+    for index in reversed(range(used, WINDOW)):
+        words[index] = joined(index) & 0x80000000 | joined(index - 1) & 0x7FFFFFFF
+    return np.array(words[used : used + WINDOW], np.uint32)
+
+
 def _twist(window: jax.Array) -> jax.Array:
     """The next 624 words."""
     mixed = _mix(window[:-1], window[1:])
@@ -60,4 +76,4 @@ def _twist(window: jax.Array) -> jax.Array:
 
 def _mix(word: jax.Array, following: jax.Array) -> jax.Array:
     joined = (word & np.uint32(0x80000000)) | (following & np.uint32(0x7FFFFFFF))
-    return (joined >> 1) ^ ((joined & 1) * np.uint32(0x9908B0DF))
+    return (joined >> 1) ^ ((joined & 1) * np.uint32(_MATRIX))

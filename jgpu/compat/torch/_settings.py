@@ -8,6 +8,7 @@ import jax
 
 from jgpu._checks import describe
 
+MODULE = "jgpu.compat.torch"
 Release: TypeAlias = tuple[int, int]
 
 # (multiprocessors, threads per multiprocessor)
@@ -33,6 +34,8 @@ GPU_CHOICES = (
     "max_threads_per_multi_processor) from torch.cuda.get_device_properties()"
 )
 _OLDEST_RELEASE = (2, 0)
+# This release changed many integers and masks. What older ones gave is not reproduced.
+MODERN = (2, 7)
 
 
 def device_type(device: Any, function: str) -> str:
@@ -45,6 +48,15 @@ def device_type(device: Any, function: str) -> str:
             "Pass 'cpu' or 'cuda', whichever torch drew on."
         )
     return parts[1]
+
+
+def refuse_on_cpu(name: str, value: Any, function: str) -> None:
+    """Raise if a setting of the CUDA generator is given."""
+    if value is not None:
+        raise ValueError(
+            f"{function}: {name} is {describe(value)}, but the CPU generator has "
+            f"none. Pass device='cuda', or leave {name} out."
+        )
 
 
 def threads(gpu: Any, function: str) -> int | None:
@@ -82,3 +94,23 @@ def release(version: Any, function: str) -> Release | None:
 def before(release: Release | None, change: Release) -> bool:
     """Whether `release` is known to be older than `change`."""
     return release is not None and release < change
+
+
+def need_version(release: Release | None, change: Release, function: str, what: str) -> None:
+    """Raise if the release is unknown, since `what` changed in one."""
+    if release is None:
+        raise ValueError(
+            f"{function}: torch's {what} changed in {change[0]}.{change[1]}, and the "
+            "generator's version is None. Make it with version= the torch.__version__ to "
+            "reproduce, such as version='2.11.0'."
+        )
+
+
+def need_modern(release: Release | None, function: str, what: str) -> None:
+    """Raise if the release is older than `MODERN`, since that changed `what`."""
+    if release is not None and release < MODERN:
+        raise ValueError(
+            f"{function}: the generator's version is {release[0]}.{release[1]}, but torch's "
+            f"{what} changed in 2.7, and the older stream is not reproduced. "
+            "Run the original on torch 2.7 or newer, and pass that version."
+        )
