@@ -17,7 +17,7 @@ from jgpu.compat._distributions import unit
 from jgpu.compat._generator import Call, Generator
 from jgpu.compat.torch import _arguments, _settings
 from jgpu.compat.torch._cpu import TorchCpu
-from jgpu.compat.torch._cuda import CudaLayout, TorchCuda, places
+from jgpu.compat.torch._cuda import CudaLayout, TorchCuda
 
 _FUNCTION = f"{_settings.MODULE}.bernoulli"
 # In bytes, since the engine leaves bools to XLA, which computes each of this layout's blocks anew
@@ -40,9 +40,9 @@ def bernoulli(
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).bernoulli_(p)` for a number, and `torch.bernoulli(p)` for an array.
 
-    The two draw differently. The result is bool, and identical to torch's. A CUDA generator's
-    follows torch's source, has not yet been compared with a GPU's, and for a number is that of any
-    tensor but a float64 one. The other arguments and the results are those of `uniform`.
+    The two draw differently. The result is bool, and identical to torch's. A CUDA generator's is
+    not yet confirmed against torch on a GPU, and for a number is that of a float32 tensor. The
+    other arguments and the results are those of `uniform`.
 
     Args:
         p: A probability, or an array of them in the dtype that they have in torch. A scalar that
@@ -81,9 +81,8 @@ def _of_number(
     if isinstance(g, TorchCpu):
         mask, following = cpu_mask(g, math.prod(shape), p, _FUNCTION)
     else:
-        call = Call(_FUNCTION, BERNOULLI, math.prod(shape), *BERNOULLI.dtypes)
-        mask, following = g._fill(call, [single], CudaLayout, width=1, itemsize=4)
-    return _memory.unflatten(mask.astype(bool), shape, order), following
+        mask, following = cuda_mask(g, math.prod(shape), single, _FUNCTION, itemsize=4)
+    return _memory.unflatten(mask, shape, order), following
 
 
 def cpu_mask(g: TorchCpu, size: int, p: jax.Array, function: str) -> tuple[jax.Array, TorchCpu]:
@@ -94,6 +93,15 @@ def cpu_mask(g: TorchCpu, size: int, p: jax.Array, function: str) -> tuple[jax.A
         return u < p, following
 
 
+def cuda_mask(
+    g: TorchCuda, size: int, p: jax.Array, function: str, itemsize: int
+) -> tuple[jax.Array, TorchCuda]:
+    """The flat `bernoulli_(p)` of a float32 scalar, in a tensor of this `itemsize`."""
+    call = Call(function, BERNOULLI, size, BERNOULLI.dtypes[0])
+    mask, following = g._fill(call, [p], CudaLayout, 1, itemsize)
+    return mask.astype(bool), following
+
+
 @_generator.compiled(0)
 def _of_tensor(shape: Shape, g: TorchCpu | TorchCuda, p: jax.Array) -> tuple[jax.Array, Generator]:
     wide = p.dtype == np.float64
@@ -102,6 +110,6 @@ def _of_tensor(shape: Shape, g: TorchCpu | TorchCuda, p: jax.Array) -> tuple[jax
         u, following = g._units(p.size, wide)
         return (u < p).reshape(shape), following
     # Each thread takes four neighbours, on every GPU, and its uniforms are always float32.
-    place = places(p.size, _FUNCTION)
+    place = g._places(p.size, _FUNCTION)
     u = unit(g._word(place >> 2, place & 3))
     return (u.astype(p.dtype) <= p).reshape(shape), g._advanced(_RESERVED)

@@ -18,7 +18,8 @@ from jgpu._engine import finishing
 from jgpu._engine.job import Job, Target
 from jgpu.compat import _rows
 from jgpu.compat._generator import Call, Generator, two_words
-from jgpu.compat.torch import _exponential, _settings
+from jgpu.compat.torch import _settings
+from jgpu.compat.torch._exponential import EXPONENTIAL
 from jgpu.compat.torch._settings import FEWEST_THREADS, THREADS_PER_BLOCK, Release, before
 from jgpu.compat.torch._uniform import UNIFORM, UNIFORM_2_0
 from jgpu.core import _wide
@@ -43,8 +44,8 @@ class TorchCuda(Generator):
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
         if call.distribution is UNIFORM and before(self.release, (2, 1)):
             call = call._replace(distribution=UNIFORM_2_0)
-        if call.distribution is _exponential.EXPONENTIAL:
-            call = call._replace(distribution=_exponential.on_cuda(call, self.release))
+        if call.distribution is EXPONENTIAL:
+            _settings.need_known(self.release, call.function, "CUDA stream of exponentials")
         return self._fill(call, operands, CudaLayout, call.width, call.dtype.itemsize)
 
     def _fill(
@@ -82,11 +83,24 @@ class TorchCuda(Generator):
         values = values if one_launch else finishing.finish(job, values, operands)
         return values, self._advanced(end)
 
+    def _places(self, size: int, function: str) -> jax.Array:
+        """The uint32 numbers of the elements, for a kernel that torch launches once for all."""
+        if size >= 2**32:
+            raise ValueError(
+                f"{function}: this CUDA draw spans {size} values, and those of 2**32 or more are "
+                "not reproduced. Draw it in parts, in torch too."
+            )
+        # Otherwise draws of one size share their indices, which XLA stores and reads back.
+        place = lax.iota(np.uint32, size)
+        return place + _hidden_zero(self.offset[0] + place)
+
     def _word(self, thread: jax.Array, index: jax.Array) -> jax.Array:
         """The word that a `thread` draws after `index` others. All three are uint32."""
+        # Otherwise XLA stores the keys of Philox's rounds, and every thread loads all twenty.
+        zero = _hidden_zero(thread)
+        address = [word + zero for word in (*self.seed, *self.offset)]
         with jax.enable_x64(True):
-            row = (index >> 2).astype(np.uint64)
-            return pick(_block([*self.seed, *self.offset], row, thread), index)
+            return pick(_block(address, (index >> 2).astype(np.uint64), thread), index)
 
     def _advanced(self, words: int) -> Self:
         """The generator after so many words of each thread, which torch rounds up to blocks."""
@@ -114,14 +128,9 @@ class TorchCuda(Generator):
         return jnp.stack(_wide.add((self.offset[0], self.offset[1]), (distance[0], distance[1])))
 
 
-def places(size: int, function: str) -> jax.Array:
-    """The uint32 numbers of the elements, for a kernel that torch launches once for all."""
-    if size >= 2**32:
-        raise ValueError(
-            f"{function}: this CUDA draw spans {size} values, and those of 2**32 or more are not "
-            "reproduced. Draw it in parts, in torch too."
-        )
-    return lax.iota(np.uint32, size)
+def _hidden_zero(word: jax.Array) -> jax.Array:
+    """A zero that XLA takes to depend on `word`. The code generator folds it away."""
+    return (word << 16) << 16
 
 
 def _split(size: int, itemsize: int) -> list[int]:

@@ -14,15 +14,13 @@ from jgpu.compat import _generator, _memory
 from jgpu.compat._distributions import unit
 from jgpu.compat._generator import Generator
 from jgpu.compat.torch import _arguments, _settings
-from jgpu.compat.torch._bernoulli import cpu_mask
+from jgpu.compat.torch._bernoulli import cpu_mask, cuda_mask
 from jgpu.compat.torch._cpu import TorchCpu
-from jgpu.compat.torch._cuda import TorchCuda, places
+from jgpu.compat.torch._cuda import TorchCuda
 from jgpu.compat.torch._uniform import round_to
 
 _FUNCTION = f"{_settings.MODULE}.dropout"
 _RATE = Parameter("rate", example=0.1, least=0, most=1)
-# Since this release the kernel uses all four words of a block, and reserves all that it uses.
-_MENDED = (2, 16)
 
 
 def dropout(
@@ -30,15 +28,15 @@ def dropout(
 ) -> tuple[jax.Array, Generator]:
     """`torch.nn.functional.dropout(x, rate)`, in training and not in place.
 
-    The result is identical to torch's, and differentiable in `x`. A CUDA generator often needs
-    `version`. Its masks follow torch's source for a freshly allocated `x`, and only those of
-    float32 have been compared with a GPU's. The other arguments and the results are those of
-    `uniform`.
+    The result is identical to torch's, and differentiable in `x`. A CUDA generator's is that for a
+    freshly allocated `x`, may need `version`, and is not yet confirmed against torch on a GPU. The
+    other arguments and the results are those of `uniform`.
 
     Args:
         x: An array of floats, with the shape, order of axes and dtype that it has in torch.
         rate: The probability of a zero: one number in [0, 1], traced or not. As in torch, 0 and 1
-            draw nothing. A JAX scalar outside those limits gives NaN.
+            draw nothing. A JAX scalar outside those limits gives NaN. Prefer a Python number: a
+            float32 is another number than torch was given, which can change the last bit.
 
     Examples:
         >>> y, g = jgpu.compat.torch.dropout(jgpu.compat.torch.generator(0), jnp.ones(4), 0.5)
@@ -76,8 +74,8 @@ def _program(
         mask, following = cpu_mask(g, x.size, keep, _FUNCTION)
         scale = round_to(scale, x.dtype)
     else:
-        u, following = _cuda_units(g, x.size, x.dtype)
-        mask = u.astype(work) < narrow
+        limit = narrow if work == np.float32 else _arguments.round_up(narrow)
+        mask, following = _fused_mask(g, x.size, x.dtype, limit)
         # The kernel for an odd size walks the axes in their logical order.
         order = None if x.size % 2 else order
     factor = jnp.where(_memory.unflatten(mask, x.shape, order) | off, scale, 0)
@@ -85,24 +83,26 @@ def _program(
     return y.astype(x.dtype), jax.tree.map(lambda a, b: jnp.where(draws, a, b), following, g)
 
 
-def _cuda_units(g: TorchCuda, size: int, dtype: np.dtype) -> tuple[jax.Array, TorchCuda]:
-    """The kernel's float32 uniforms. Its threads take turns, a vector of neighbours each."""
+def _fused_mask(
+    g: TorchCuda, size: int, dtype: np.dtype, limit: jax.Array
+) -> tuple[jax.Array, TorchCuda]:
+    """The kernel's flat mask. Its threads take turns, a vector of neighbours each."""
     g._need_gpu(size, _FUNCTION)
     threads, divisor = g._threads(size), size & -size
     vector = min(divisor, 16 // dtype.itemsize)
+    what = f"CUDA dropout of {size} {dtype} values"
+    # Older releases took vectors of at most four, in any dtype.
     if vector != min(divisor, 4):
-        _settings.need_modern(g.release, _FUNCTION, f"CUDA dropout of {size} {dtype} values")
-
-    def plan(mended: bool) -> tuple[int, int]:
-        """How many words a thread takes for each of its turns, and how many torch reserves."""
-        batch = max(vector, 4) if mended else 4
-        wasteful = vector == 2 and not mended and size > 2 * threads
-        return 4 if wasteful else vector, batch * -(-size // (threads * batch))
-
-    if plan(mended=False) != plan(mended=True):
-        what = f"CUDA dropout of {size} {dtype} values"
-        _settings.need_version(g.release, _MENDED, _FUNCTION, what)
-    words_a_turn, reserved = plan(mended=not _settings.before(g.release, _MENDED))
-    place = places(size, _FUNCTION)
+        _settings.need_modern(g.release, _FUNCTION, what)
+    if vector == 1:
+        # With no bytes to count, the tensor is never split, and this kernel does not split it.
+        return cuda_mask(g, size, limit, _FUNCTION, itemsize=0)
+    # Pairs waste half of each block, and eights may use more words than torch reserves. Its
+    # development branch mends both, which moves the masks or the offset.
+    reserved = 4 * -(-size // (4 * threads))
+    if (vector == 2 and size > 2 * threads) or (vector == 8 and reserved % 8):
+        _settings.need_known(g.release, _FUNCTION, what)
+    place = g._places(size, _FUNCTION)
     turn, thread = jnp.divmod(place // vector, np.uint32(threads))
-    return unit(g._word(thread, turn * words_a_turn + place % vector)), g._advanced(reserved)
+    word = g._word(thread, turn * max(vector, 4) + place % vector)
+    return unit(word) < limit, g._advanced(reserved)

@@ -1,7 +1,6 @@
 """torch's exponentials. The CPU generator makes its own variates, and takes the rest from here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jgpu import _dtypes
-from jgpu._distributions.exponential import EXPONENTIAL as _OURS
 from jgpu._engine.distribution import (
     Distribution,
     Parameter,
@@ -20,16 +18,14 @@ from jgpu._engine.distribution import (
 )
 from jgpu.compat import _generator
 from jgpu.compat._distributions import unit
-from jgpu.compat._generator import Call, Generator
+from jgpu.compat._generator import Generator
 from jgpu.compat.torch import _settings
 from jgpu.core._variates import minus_two_log
-
-# Since this release CUDA takes the logarithm of 1 - u and not of u, except in float64.
-_MIRRORED = (2, 16)
 
 
 def _variate(words: Words) -> jax.Array:
     u = unit(words.own())
+    # torch keeps the logarithm below 0, which its hardware one need not be near 1.
     least = float(jnp.finfo(u.dtype).eps) / 2
     return jnp.where(u >= 1 - least, least, -jnp.log(u) if words.hardware else minus_two_log(u) / 2)
 
@@ -46,12 +42,6 @@ def _coefficients(dtype: np.dtype, rate: jax.Array) -> Sequence[jax.Array]:
     return [jnp.where(rate > 0, 1 / rate, np.nan)]
 
 
-def _scale_positive(dtype: np.dtype, standard: jax.Array, scale: jax.Array) -> jax.Array:
-    if dtype == np.float16:
-        standard = jnp.maximum(standard, float(jnp.finfo(dtype).smallest_subnormal))
-    return standard * scale
-
-
 EXPONENTIAL = Distribution(
     "exponential",
     _dtypes.FLOATS,
@@ -61,20 +51,6 @@ EXPONENTIAL = Distribution(
     _operands,
     _coefficients,
 )
-_EXPONENTIAL_2_16 = replace(
-    EXPONENTIAL,
-    variate=lambda words: _OURS.variate(words._replace(block=[~word for word in words.block])),
-    finish=_scale_positive,
-)
-
-
-def on_cuda(call: Call, release: _settings.Release | None) -> Distribution:
-    """What that release's CUDA generator makes of its words."""
-    if call.dtype == np.float64:
-        return EXPONENTIAL
-    what = f"CUDA stream of {call.dtype} exponentials"
-    _settings.need_version(release, _MIRRORED, call.function, what)
-    return EXPONENTIAL if _settings.before(release, _MIRRORED) else _EXPONENTIAL_2_16
 
 
 def exponential(
@@ -82,8 +58,8 @@ def exponential(
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).exponential_(rate)`.
 
-    A CUDA generator needs `version`, except in float64. Its values follow torch's source, and have
-    not yet been compared with a GPU's. The other arguments and the results are those of `uniform`.
+    A CUDA generator needs `version`, and its values are not yet confirmed against torch on a GPU.
+    The other arguments and the results are those of `uniform`.
 
     Args:
         rate: A scalar above 0, or an array that broadcasts to `shape`. A JAX array is not checked,

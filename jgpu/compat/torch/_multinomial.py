@@ -14,7 +14,7 @@ from jgpu.compat._distributions import unit
 from jgpu.compat._generator import Call, Generator
 from jgpu.compat.torch import _arguments, _settings
 from jgpu.compat.torch._cpu import TorchCpu
-from jgpu.compat.torch._cuda import TorchCuda, places
+from jgpu.compat.torch._cuda import TorchCuda
 from jgpu.compat.torch._exponential import EXPONENTIAL
 from jgpu.compat.torch._uniform import round_to
 
@@ -30,9 +30,9 @@ def multinomial(
     """`torch.multinomial(weights, count, replacement=replace)`: int64, or int32 with x64 off.
 
     The generator that follows is always torch's. So are a CPU generator's indices, except for the
-    order of two whose random scores tie. A CUDA generator's follow torch's source, have not yet
-    been compared with a GPU's, and differ where the last bits of a float decide. It needs
-    `version` for one sample or without replacement, except in float64.
+    order of two whose random scores tie. A CUDA generator's are not yet confirmed against torch on
+    a GPU, and differ where the last bits of a float decide. It needs `version` for one sample or
+    without replacement.
 
     Args:
         g: From `jgpu.compat.torch.generator`, or from the previous draw.
@@ -125,18 +125,14 @@ def _cpu_search(
     # One by one, as torch adds them. `cumsum` rounds in another order.
     total, sums = lax.scan(lambda s, x: (s + x,) * 2, jnp.zeros_like(rows[:, 0]), rows.T)
     u, following = g._units(len(rows) * count, wide=True)
-    if rows.dtype == np.float32:
-        # Rounded up to float32, it is above the same sums.
-        with jax.enable_x64(True):
-            bits = lax.bitcast_convert_type(u, np.uint64) + (2**29 - 1)
-            u = lax.bitcast_convert_type(bits >> 29 << 29, np.float64).astype(np.float32)
+    u = _arguments.round_up(u) if rows.dtype == np.float32 else u
     return _search(_divide(sums.T, total[:, None]), u.reshape(-1, count)), following
 
 
 def _cuda_search(g: TorchCuda, rows: jax.Array, count: int) -> tuple[jax.Array, TorchCuda]:
     """A thread for each sample, which takes the first word of a block for each of its rows."""
     padded = _BLOCK * -(-count // _BLOCK)
-    place = places(len(rows) * padded, _FUNCTION).reshape(-1, padded)[:, :count]
+    place = g._places(len(rows) * padded, _FUNCTION).reshape(-1, padded)[:, :count]
     turn, thread = jnp.divmod(place, np.uint32(min(len(rows), _GRID_ROWS) * padded))
     u = unit(g._word(thread, 4 * turn)).astype(rows.dtype)
     shares = _divide(rows, rows.sum(1, keepdims=True))

@@ -18,15 +18,15 @@ from jgpu.core import _wide
 
 # From this length on, the CPU takes two words for each swap, and swaps with earlier places.
 _LONG = (2**32 - 1) // 20
-# From this length on, CUDA's keys have 64 bits, for which torch's mask of them is undefined.
-_TOO_LONG = 1_971_500_000
+# From about this length on, CUDA's keys have 64 bits, for which torch's mask of them is undefined.
+_TOO_LONG = 1_394_000_000
 
 
 def randperm(g: Generator, n: int) -> tuple[jax.Array, Generator]:
     """`torch.randperm(n)`: int64, or int32 with x64 off.
 
-    The permutation is identical to torch's. A CUDA generator's follows torch's source, and has not
-    yet been compared with a GPU's. The other argument and the results are those of `uniform`.
+    The permutation is identical to torch's. A CUDA generator's is not yet confirmed against torch
+    on a GPU. The other argument and the results are those of `uniform`.
 
     Examples:
         >>> order, g = jgpu.compat.torch.randperm(jgpu.compat.torch.generator(0), 5)
@@ -132,7 +132,7 @@ def _sort(function: str, n: int, g: TorchCuda) -> tuple[jax.Array, TorchCuda]:
     if bits <= 32:
         _settings.need_modern(g.release, function, "CUDA permutation of 30083 or fewer")
     # torch adds the least signed integer, which changes neither the low bits nor the order.
-    bounds = [jnp.asarray(x) for x in (*_wide.widen(0), *_wide.widen(int(np.iinfo(dtype).max)))]
+    bounds = [jnp.asarray(x) for x in (*_wide.widen(0), *_wide.widen(256**dtype.itemsize - 1))]
     with jax.enable_x64(True):
         keys, g = integers(g, Call(function, RANDINT, n, dtype), dtype.itemsize, bounds, wide=True)
         keys, order = lax.sort((keys & dtype.type(2**bits - 1), lax.iota(np.int32, n)), num_keys=1)

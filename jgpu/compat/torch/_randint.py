@@ -57,8 +57,8 @@ def randint(
 ) -> tuple[jax.Array, Generator]:
     """`torch.randint(minval, maxval, shape)`, or `torch.empty(shape).random_(minval, maxval)`.
 
-    The values are identical to torch's. A CUDA generator's follow torch's source, and have not yet
-    been compared with a GPU's. The other arguments and the results are those of `uniform`.
+    The values are identical to torch's. A CUDA generator's are not yet confirmed against torch on
+    a GPU. The other arguments and the results are those of `uniform`.
 
     Args:
         minval: The least value: an integer, traced or not.
@@ -102,9 +102,12 @@ def _narrowed(dtype: np.dtype) -> bool:
 def _bound(value: Any, name: str, dtype: np.dtype, excess: int) -> int | jax.Array:
     """A bound that lies `excess` above a value of torch's `dtype`."""
     bound = _checks.integer(value, -(2**63), 2**63, _FUNCTION, name)
-    known = isinstance(bound, int)
     if _narrowed(dtype):
-        if -(2**31) <= bound - excess < 2**31 if known else np.can_cast(bound.dtype, np.int32):
+        if isinstance(bound, int):
+            fits = -(2**31) <= bound - excess < 2**31
+        else:
+            fits = np.can_cast(bound.dtype, np.int32)
+        if fits:
             return bound
         raise ValueError(
             f"{_FUNCTION}: {name} is {_checks.describe(value)}, so the values might not fit in "
@@ -115,8 +118,8 @@ def _bound(value: Any, name: str, dtype: np.dtype, excess: int) -> int | jax.Arr
         most = 2 ** (jnp.finfo(dtype).nmant + 1)
         least = -most
     else:
-        least, most = (0, 1) if dtype == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if known and not least <= bound - excess <= most:
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if isinstance(bound, int) and not least <= bound - excess <= most:
         raise ValueError(
             f"{_FUNCTION}: {name} is {bound}, but {dtype} holds every integer only in "
             f"[{least}, {most}]. Pass a wider dtype."

@@ -77,9 +77,9 @@ def from_state(
     if has_spare and not abs(spare) <= _RADIUS:
         raise ValueError(f"{damaged} its cached normal is {spare}. Pass it unchanged.")
     window = _mt19937.window_within(block.astype(np.uint32), used)
-    leaves = window, bool(has_spare), _words_of(spare) if has_spare else [0] * 4
-    window, has_spare, spare = (jnp.asarray(np.array(leaf, np.uint32)) for leaf in leaves)
-    return TorchCpu(window, has_spare, spare, release)
+    words = _words_of(spare) if has_spare else [0] * 4
+    leaves = [jnp.asarray(np.array(x, np.uint32)) for x in (window, bool(has_spare), words)]
+    return TorchCpu(leaves[0], leaves[1], leaves[2], release)
 
 
 def to_state(g: Generator) -> np.ndarray:
@@ -111,7 +111,9 @@ def to_state(g: Generator) -> np.ndarray:
 def _bytes(state: Any, function: str) -> bytes:
     if isinstance(state, bytes | bytearray | memoryview):
         return bytes(state)
-    wanted = "the bytes of one get_state(), outside jit: a CPU tensor, a uint8 array or bytes"
+    wanted = "the bytes of one get_state(), outside jit: a tensor, a uint8 array or bytes"
+    # Loading a checkpoint with `map_location` may have moved the tensor to a GPU.
+    state = state.cpu() if hasattr(state, "cpu") else state
     array = _checks.array(state, function, "state", wanted)
     if not isinstance(array, jax.core.Tracer) and array.ndim == 1 and array.dtype.kind in "iu":
         # A list, or a checkpoint's format, may have widened the bytes.
