@@ -3,6 +3,9 @@
 NAME is torch-cpu, torch-cuda or curand; the last two need a GPU. A recording holds its scripts
 (see real.py) and, for each call, the values at `sample_positions` and a checksum of all values.
 Scripts reuse a few sizes, because each new size costs the tests a compilation.
+
+NAME may also be mixed-cpu or mixed-cuda, for the scripts of mixed/. Those are replayed on jgpu as
+soon as they are recorded, and the command fails if a call differs.
 """
 
 import json
@@ -232,5 +235,10 @@ if __name__ == "__main__":
     for name in sys.argv[2:] or ["torch-cpu", "torch-cuda", "curand"]:
         if name == "curand":
             record_curand(pathlib.Path(sys.argv[1]))
+        elif name.startswith("mixed-"):
+            from tests.compat.mixed import recording
+
+            if recording.record(pathlib.Path(sys.argv[1]), name.removeprefix("mixed-")):
+                sys.exit("jgpu differs from torch")
         else:
             record_torch(pathlib.Path(sys.argv[1]), name.removeprefix("torch-"))
