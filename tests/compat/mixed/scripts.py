@@ -143,6 +143,36 @@ def for_device(device, threads):
     return {name: shuffled(calls) for name, calls in scripts.items()}
 
 
+def at_random(seed, device, threads):
+    """One call of each function, in a shape, an order of axes and a dtype that the seed picks."""
+    rng = random.Random(seed)
+
+    def dense(function, dtypes=FLOATS, **parameters):
+        shape = [rng.randint(1, 6), rng.randint(1, 6), int(threads ** rng.random())]
+        order = rng.sample(range(3), 3)
+        return call(function, shape, rng.choice(dtypes), dim_order=order, **parameters)
+
+    def size():
+        return int((20 * threads) ** rng.random())
+
+    low, lower = rng.randint(-(2**20), 2**20), rng.uniform(-2, 1)
+    weights = [rng.randint(1, 9), rng.randint(40, 999)]
+    calls = [
+        dense("uniform"),
+        dense("normal"),
+        dense("bernoulli"),
+        dense("bernoulli", [F32], p=rng.random()),
+        dense("dropout", rate=rng.random()),
+        randint(size(), low, low + int(2 ** rng.uniform(0, 40))),
+        call("randperm", size(), "int64"),
+        call("exponential", size(), rng.choice(FLOATS), rate=rng.uniform(0.1, 9)),
+        call("truncated_normal", rng.randint(1, 999), lower=lower, upper=lower + rng.uniform(0, 3)),
+        call("multinomial", weights, count=rng.randint(1, 30), replace=rng.random() < 0.5),
+    ]
+    loader = call("loader_order", size(), "int64", shuffle=rng.random() < 0.8)
+    return shuffled(calls + [loader] * (device == "cpu"), seed)
+
+
 def huge():
     """CUDA tensors past 2**31 bytes, which torch splits for some calls and not for others."""
     return [

@@ -1,0 +1,122 @@
+"""Mixed scripts, states, layers and loaders against the torch that is installed."""
+
+import io
+import math
+
+import jax
+import numpy as np
+import pytest
+
+from jgpu.compat import torch as ours
+from tests.compat.mixed import replay, scripts
+
+torch = pytest.importorskip("torch")
+from tests.compat.mixed import real  # noqa: E402
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("torch has no CUDA device")
+    return request.param
+
+
+def assert_at_torchs_place(g, device="cpu"):
+    assert replay.place(ours.to_state(g)) == replay.place(real.state(device).numpy())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_random_script(device, seed):
+    settings = real.settings(device, 2**63 + seed)
+    calls = scripts.at_random(seed, device, math.prod(settings.get("gpu", [512])))
+    expected = [replay.summary(call, *real.step(device, call)) for call in calls]
+    assert replay.faults(settings, calls, expected) == []
+
+
+def test_torch_and_jgpu_can_take_turns_in_one_stream(device):
+    # Three normals leave one cached on the CPU, and the others cross a block of the twister.
+    calls = [scripts.call("normal", 3), scripts.randint(701, -3, 1000), scripts.call("normal", 3)]
+    calls *= 4
+    settings = real.settings(device, 11)
+    expected = [real.step(device, call)[0] for call in calls]
+    torch.manual_seed(settings.pop("seed"))
+    set_state = torch.set_rng_state if device == "cpu" else torch.cuda.set_rng_state
+    for turn, call in enumerate(calls):
+        if turn % 2:
+            values, g = replay.step(ours.from_state(real.state(device), **settings), call)
+            set_state(torch.from_numpy(ours.to_state(g)))
+        else:
+            values, _ = real.step(device, call)
+        np.testing.assert_allclose(values, expected[turn], rtol=0, atol=1e-5)
+
+
+def test_a_state_from_a_checkpoint(device):
+    generator, file = torch.Generator(device).manual_seed(5), io.BytesIO()
+    torch.rand(77, generator=generator, device=device)
+    torch.save({"rng": generator.get_state()}, file)
+    file.seek(0)
+    g = ours.from_state(torch.load(file, map_location=device)["rng"], device=device)
+    expected = torch.rand(1001, generator=generator, device=device).cpu()
+    np.testing.assert_array_equal(ours.uniform(g, 1001)[0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dropout_has_torchs_gradient(device, dtype):
+    g = ours.generator(**real.settings(device, 3))
+    x = torch.ones(40, 128, dtype=getattr(torch, dtype), device=device, requires_grad=True)
+    torch.nn.functional.dropout(x, 0.3).sum().backward()
+    gradient = jax.grad(lambda x: ours.dropout(g, x, 0.3)[0].sum())(np.ones(x.shape, dtype))
+    np.testing.assert_allclose(np.float32(gradient), x.grad.float().cpu(), 2e-7)
+
+
+def test_the_manuals_spellings_of_other_calls(device):
+    """Those that docs/compat.md makes of jgpu's calls, as one script."""
+    g, nn = ours.generator(**real.settings(device, 8)), torch.nn
+    for layer, fan_in in (
+        (nn.Linear(5, 7, device=device), 5),
+        (nn.Conv2d(2, 4, 3, device=device), 18),
+    ):
+        for expected in layer.weight, layer.bias:
+            bound = fan_in**-0.5
+            values, g = ours.uniform(g, tuple(expected.shape), minval=-bound, maxval=bound)
+            np.testing.assert_allclose(values, expected.detach().cpu(), rtol=0, atol=1e-7)
+    values, g = ours.normal(g, (9, 4))
+    np.testing.assert_allclose(values, nn.Embedding(9, 4, device=device).weight.data.cpu(), 0, 1e-5)
+
+    x = torch.ones(6, 5, 2, 2, device=device)
+    mask, g = ours.bernoulli(g, 1 - 0.3, x.shape)
+    np.testing.assert_array_equal(mask, nn.Dropout(0.3, inplace=True)(x.clone()).cpu() > 0)
+    mask, g = ours.bernoulli(g, 1 - 0.3, (6, 5, 1, 1))
+    np.testing.assert_array_equal(mask, nn.Dropout2d(0.3)(x)[..., :1, :1].cpu() > 0)
+
+    probs = torch.softmax(torch.arange(35.0, device=device).reshape(7, 5).sin(), 1)
+    indices, g = ours.multinomial(g, probs.cpu().numpy(), 1)
+    np.testing.assert_array_equal(
+        indices[:, 0], torch.distributions.Categorical(probs).sample().cpu()
+    )
+    assert_at_torchs_place(g, device)
+
+
+# The workers are forked from a process in which JAX runs threads, and use neither.
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+@pytest.mark.parametrize("options", [{"drop_last": True}, {"num_workers": 1}], ids=str)
+def test_a_loaders_options_leave_its_order_alone(options):
+    g = ours.generator(**real.settings("cpu", 4))
+    loader = torch.utils.data.DataLoader(range(1000), 64, shuffle=True, **options)
+    for _ in range(2):
+        expected = torch.cat([*loader])
+        order, g = ours.loader_order(g, 1000)
+        np.testing.assert_array_equal(order[: len(expected)], expected)
+        assert_at_torchs_place(g)
+
+
+def test_the_manuals_spelling_of_a_loader_with_its_own_generator():
+    g, generator = ours.generator(4), torch.Generator().manual_seed(4)
+    loader = torch.utils.data.DataLoader(range(1000), 64, shuffle=True, generator=generator)
+    for _ in range(2):
+        _, g = ours.loader_order(g, 1000, shuffle=False)
+        order, g = ours.randperm(g, 1000)
+        _, g = ours.randperm(g, 1000)
+        np.testing.assert_array_equal(order, torch.cat([*loader]))
