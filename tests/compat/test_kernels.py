@@ -11,6 +11,7 @@ from jgpu._engine import selfcheck
 from jgpu._engine.job import Target
 from jgpu.compat import torch
 from tests import kernels
+from tests.compat.mixed import replay, scripts
 from tests.compat.streams import STREAMS
 
 # Odd, and past a row or several, so that XLA fills a tail after the kernel. For torch that is on a
@@ -34,6 +35,21 @@ INTERPRETED = [
     ("xorwow", "bits", "uint32"),
     ("torch-cuda", "uniform", "bfloat16"),
 ]
+MIXED = [
+    scripts.randint(SIZES["torch-cuda"], 0, 1000),
+    scripts.randint(SIZES["torch-cuda"], 0, 2**30, "int32"),
+    scripts.call("bernoulli", SIZES["torch-cuda"], p=0.3),
+    scripts.call("exponential", SIZES["torch-cuda"]),
+    *(
+        pytest.param(call, marks=pytest.mark.slow)
+        for call in (
+            scripts.randint(SIZES["torch-cuda"], 0, 1000, "int32"),
+            scripts.randint(SIZES["torch-cuda"], 0, 2**40),
+            scripts.call("exponential", SIZES["torch-cuda"], "bfloat16"),
+            scripts.call("exponential", SIZES["torch-cuda"], "float64"),
+        )
+    ),
+]
 pytestmark = pytest.mark.usefixtures("with_x64")
 
 
@@ -52,11 +68,20 @@ def job_and_states(stream, name, dtype, size=None, **settings):
     return job, jax.jit(selfcheck.example_states, static_argnums=0)(job, addresses)
 
 
+def mixed_job_and_states(call):
+    generator = torch.generator(0, device="cuda", gpu=(1, 2048), version="2.13.0")
+    (job,) = kernels.jobs(lambda g: replay.step(g, call), generator)
+    return job, jax.jit(selfcheck.example_states, static_argnums=0)(job, job.layout.probe()[1])
+
+
 def assert_equals_the_cpu_form(form, job, states):
     expected = jax.jit(functools.partial(job.layout.xla, job, target=Target("cpu")))(states)
     actual = jax.jit(functools.partial(form, job))(states)
     assert actual.dtype == expected.dtype == job.dtype
-    tolerance = {"float32": 1e-5, "float64": 1e-13, "float16": 1e-3, "bfloat16": 8e-3, "uint32": 0}
+    if job.dtype.kind in "iu":
+        np.testing.assert_array_equal(actual, expected, strict=True)
+        return
+    tolerance = {"float32": 1e-5, "float64": 1e-13, "float16": 1e-3, "bfloat16": 8e-3}
     bound = tolerance[job.dtype.name] * bool(job.distribution.paired or job.packed)
     np.testing.assert_allclose(np.float64(actual), np.float64(expected), bound, bound, strict=True)
 
@@ -95,6 +120,20 @@ def test_every_kernel_lowers_for_cuda(variant):
     for each in jobs:
         own = states if each.finished else states[:, : job.address_words(states)]
         assert kernels.launches(functools.partial(each.layout.whole_rows, each), own) == 1
+
+
+@pytest.mark.parametrize("call", MIXED, ids=str)
+def test_the_kernels_of_torchs_other_calls_lower_for_cuda(call):
+    kernels.require_mosaic()
+    job, states = mixed_job_and_states(call)
+    assert kernels.launches(functools.partial(job.layout.whole_rows, job), states) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", MIXED, ids=str)
+def test_the_kernels_of_torchs_other_calls_equal_xla(call, kernel):
+    job, states = mixed_job_and_states(call)
+    assert_equals_the_cpu_form(job.layout.kernel, job, states)
 
 
 def test_each_member_of_a_batch_starts_where_a_vector_can_be_stored():

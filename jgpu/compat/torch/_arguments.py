@@ -52,13 +52,6 @@ def unpack_number(words: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(words, np.float64)
 
 
-def round_up(x: jax.Array) -> jax.Array:
-    """The least float32 that is not below a float64 in [0, 1]. The same float32s are below both."""
-    with jax.enable_x64(True):
-        bits = lax.bitcast_convert_type(x, np.uint64) + (2**29 - 1)
-        return lax.bitcast_convert_type(bits >> 29 << 29, np.float64).astype(np.float32)
-
-
 def as_long(indices: Any) -> jax.Array:
     """Indices in torch's int64, or in int32 with x64 off."""
     return jnp.asarray(indices, int)

@@ -16,8 +16,9 @@ from jgpu.compat._distributions import LOGNORMAL, NORMAL
 from jgpu.compat._generator import Call, Generator
 from jgpu.compat.torch import _mt19937, _settings, _uniform
 from jgpu.compat.torch._exponential import EXPONENTIAL
+from jgpu.compat.torch._rounding import round_to
 from jgpu.compat.torch._settings import Release, before
-from jgpu.compat.torch._uniform import UNIFORM, round_to
+from jgpu.compat.torch._uniform import UNIFORM
 from jgpu.core import _wide
 from jgpu.core._variates import minus_two_log, radius, sine
 

@@ -17,7 +17,7 @@ from jgpu.compat.torch import _arguments, _settings
 from jgpu.compat.torch._bernoulli import cpu_mask, cuda_mask
 from jgpu.compat.torch._cpu import TorchCpu
 from jgpu.compat.torch._cuda import TorchCuda
-from jgpu.compat.torch._uniform import round_to
+from jgpu.compat.torch._rounding import round_to, round_up
 
 _FUNCTION = f"{_settings.MODULE}.dropout"
 _RATE = Parameter("rate", example=0.1, least=0, most=1)
@@ -74,7 +74,7 @@ def _program(
         mask, following = cpu_mask(g, x.size, keep, _FUNCTION)
         scale = round_to(scale, x.dtype)
     else:
-        limit = narrow if work == np.float32 else _arguments.round_up(narrow)
+        limit = narrow if work == np.float32 else round_up(narrow)
         mask, following = _fused_mask(g, x.size, x.dtype, limit)
         # The kernel for an odd size walks the axes in their logical order.
         order = None if x.size % 2 else order

@@ -16,7 +16,7 @@ from jgpu.compat.torch import _arguments, _settings
 from jgpu.compat.torch._cpu import TorchCpu
 from jgpu.compat.torch._cuda import TorchCuda
 from jgpu.compat.torch._exponential import EXPONENTIAL
-from jgpu.compat.torch._uniform import round_to
+from jgpu.compat.torch._rounding import divide, round_to, round_up
 
 _FUNCTION = f"{_settings.MODULE}.multinomial"
 _MOST_CATEGORIES = 2**24
@@ -113,7 +113,7 @@ def _race(
     times, following = g._draw(call, jnp.ones((), rows.dtype))
     # XLA would skip the rounding of values that are widened again.
     times = lax.optimization_barrier(times).reshape(rows.shape)
-    scores = round_to(_divide(rows, times), dtype)
+    scores = round_to(divide(rows, times), dtype)
     return scores.argmax(1, keepdims=True) if count == 1 else lax.top_k(scores, count)[1], following
 
 
@@ -125,8 +125,8 @@ def _cpu_search(
     # One by one, as torch adds them. `cumsum` rounds in another order.
     total, sums = lax.scan(lambda s, x: (s + x,) * 2, jnp.zeros_like(rows[:, 0]), rows.T)
     u, following = g._units(len(rows) * count, wide=True)
-    u = _arguments.round_up(u) if rows.dtype == np.float32 else u
-    return _search(_divide(sums.T, total[:, None]), u.reshape(-1, count)), following
+    u = round_up(u) if rows.dtype == np.float32 else u
+    return _search(divide(sums.T, total[:, None]), u.reshape(-1, count)), following
 
 
 def _cuda_search(g: TorchCuda, rows: jax.Array, count: int) -> tuple[jax.Array, TorchCuda]:
@@ -135,7 +135,7 @@ def _cuda_search(g: TorchCuda, rows: jax.Array, count: int) -> tuple[jax.Array, 
     place = g._places(len(rows) * padded, _FUNCTION).reshape(-1, padded)[:, :count]
     turn, thread = jnp.divmod(place, np.uint32(min(len(rows), _GRID_ROWS) * padded))
     u = unit(g._word(thread, 4 * turn)).astype(rows.dtype)
-    shares = _divide(rows, rows.sum(1, keepdims=True))
+    shares = divide(rows, rows.sum(1, keepdims=True))
     # Where rounding ends the search on a weight of 0, torch steps back to one that is not.
     drawable = lax.cummax(jnp.where(shares > 0, lax.broadcasted_iota("i4", rows.shape, 1), 0), 1)
     indices = jnp.take_along_axis(drawable, _search(shares.cumsum(1), u), 1)
@@ -145,9 +145,3 @@ def _cuda_search(g: TorchCuda, rows: jax.Array, count: int) -> tuple[jax.Array, 
 def _search(sums: jax.Array, u: jax.Array) -> jax.Array:
     """In each row, the first sum that is not below each uniform, or else the last."""
     return jax.vmap(jnp.searchsorted)(sums.at[:, -1].set(np.inf), u)
-
-
-def _divide(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The quotient in the dtype of `a`, correctly rounded, which XLA's float32 one need not be."""
-    with jax.enable_x64(True):
-        return (a.astype(np.float64) / b.astype(np.float64)).astype(a.dtype)

@@ -19,7 +19,8 @@ from jgpu.compat._generator import Call, Generator
 from jgpu.compat.torch import _settings
 from jgpu.compat.torch._cpu import TorchCpu
 from jgpu.compat.torch._cuda import TorchCuda
-from jgpu.compat.torch._uniform import UNIFORM, round_to
+from jgpu.compat.torch._rounding import divide, round_to
+from jgpu.compat.torch._uniform import UNIFORM
 
 _FUNCTION = f"{_settings.MODULE}.truncated_normal"
 # Since this release torch rejects values, where it inverted the distribution function.
@@ -117,6 +118,10 @@ def _program(
     def add(x: jax.Array, number: float) -> jax.Array:
         return rounded(x + (rounded(number) if isinstance(g, TorchCpu) else number))
 
+    def over(x: jax.Array, number: float) -> jax.Array:
+        on_cpu = isinstance(g, TorchCpu)
+        return rounded(divide(x, jnp.asarray(number, work)) if on_cpu else x * (1 / number))
+
     def propose_normals(g: Any) -> tuple[jax.Array, jax.Array, Any]:
         x, g = draw(g, NORMAL, mean, std)
         return x, (x < rounded(lower)) | (x > rounded(upper)), g
@@ -124,7 +129,7 @@ def _program(
     def propose_uniforms(g: Any) -> tuple[jax.Array, jax.Array, Any]:
         x, g = draw(g, UNIFORM, lower, upper)
         u, g = draw(g, UNIFORM, 0, 1)
-        z, nearest = rounded(add(x, -mean) / std), (max(lower, min(mean, upper)) - mean) / std
+        z, nearest = over(add(x, -mean), std), (max(lower, min(mean, upper)) - mean) / std
         return x, rounded(jnp.log(u)) > add(rounded(-0.5 * rounded(z * z)), 0.5 * nearest**2), g
 
     if _settings.before(g.release, _REJECTS):

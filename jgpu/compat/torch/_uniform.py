@@ -1,10 +1,5 @@
-"""torch's bounded uniform, with its roundings.
+"""torch's bounded uniform, with its roundings."""
 
-XLA may skip a cast to half precision whose result is only compared or widened again. `round_to`
-and `_equal_in` round in ways that it must keep.
-"""
-
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +13,7 @@ from jgpu import _dtypes
 from jgpu._distributions import uniform
 from jgpu._engine.distribution import Distribution, Words, in_working_dtype, narrow_host_values
 from jgpu.compat._distributions import unit
+from jgpu.compat.torch._rounding import round_to
 
 
 def _operands(dtype: np.dtype, function: str, low: Any, high: Any) -> Sequence[Any]:
@@ -75,28 +71,10 @@ UNIFORM_2_0 = replace(
 
 
 def _equal_in(dtype: np.dtype, x: jax.Array, y: jax.Array) -> jax.Array:
-    """Whether `x` and `y` are equal once rounded to `dtype`."""
+    """Whether `x` and `y` are equal once rounded to `dtype`, which XLA cannot skip."""
     if x.dtype == dtype:
         return x == y
     y = jnp.broadcast_to(y, x.shape)
     a, b = (lax.bitcast_convert_type(v.astype(dtype), np.uint16) for v in (x, y))
     both_zero = ((a | b) & 0x7FFF) == 0
     return (a == b) | both_zero
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def round_to(x: jax.Array, dtype: np.dtype) -> jax.Array:
-    """`x`, which has the working dtype of `dtype`, rounded to a value of `dtype`."""
-    if x.dtype == dtype:
-        return x
-    info = jnp.finfo(dtype)
-    rounded = lax.reduce_precision(x, info.nexp, info.nmant)
-    if dtype != np.float16:
-        return rounded
-    subnormal = jnp.rint(x * 2.0**24) * 2.0**-24
-    return jnp.where(jnp.abs(x) < float(info.smallest_normal), subnormal, rounded)
-
-
-@round_to.defjvp
-def _round_to_jvp(dtype: np.dtype, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    return round_to(primals[0], dtype), tangents[0]

@@ -71,6 +71,15 @@ def test_dropout_has_torchs_gradient(device, dtype):
     np.testing.assert_allclose(np.float32(gradient), x.grad.float().cpu(), 2e-7)
 
 
+def test_half_precision_accepts_the_uniforms_that_torch_accepts():
+    if torch.__version__ < "2.12":
+        pytest.skip("torch rejects values from 2.12")
+    # Enough proposals that a quotient which is one bit off changes some of the decisions.
+    call = scripts.call("truncated_normal", 2**17, "float16", mean=0.1, std=0.6, lower=1, upper=2)
+    g = ours.generator(**real.settings("cpu", 0))
+    np.testing.assert_array_equal(replay.step(g, call)[0], real.step("cpu", call)[0])
+
+
 def test_the_manuals_spellings_of_other_calls(device):
     """Those that docs/compat.md makes of jgpu's calls, as one script."""
     g, nn = ours.generator(**real.settings(device, 8)), torch.nn
