@@ -45,7 +45,7 @@ MIXED = [
         for call in (
             scripts.randint(SIZES["torch-cuda"], 0, 1000, "int32"),
             scripts.randint(SIZES["torch-cuda"], 0, 2**40),
-            scripts.call("exponential", SIZES["torch-cuda"], "bfloat16"),
+            scripts.call("exponential", SIZES["torch-cuda"], "float16"),
             scripts.call("exponential", SIZES["torch-cuda"], "float64"),
         )
     ),
@@ -69,7 +69,9 @@ def job_and_states(stream, name, dtype, size=None, **settings):
 
 
 def mixed_job_and_states(call):
-    generator = torch.generator(0, device="cuda", gpu=(1, 2048), version="2.13.0")
+    # float16 stands for the exponentials of the later release.
+    version = "2.16.0" if call[2] == "float16" else "2.13.0"
+    generator = torch.generator(0, device="cuda", gpu=(1, 2048), version=version)
     (job,) = kernels.jobs(lambda g: replay.step(g, call), generator)
     return job, jax.jit(selfcheck.example_states, static_argnums=0)(job, job.layout.probe()[1])
 

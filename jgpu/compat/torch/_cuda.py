@@ -19,7 +19,7 @@ from jgpu._engine.job import Job, Target
 from jgpu.compat import _rows
 from jgpu.compat._generator import Call, Generator, two_words
 from jgpu.compat.torch import _settings
-from jgpu.compat.torch._exponential import EXPONENTIAL
+from jgpu.compat.torch._exponential import EXPONENTIAL, EXPONENTIAL_2_16
 from jgpu.compat.torch._settings import FEWEST_THREADS, THREADS_PER_BLOCK, Release, before
 from jgpu.compat.torch._uniform import UNIFORM, UNIFORM_2_0
 from jgpu.core import _wide
@@ -44,8 +44,11 @@ class TorchCuda(Generator):
     def _draw(self, call: Call, *operands: jax.Array) -> tuple[jax.Array, Self]:
         if call.distribution is UNIFORM and before(self.release, (2, 1)):
             call = call._replace(distribution=UNIFORM_2_0)
-        if call.distribution is EXPONENTIAL:
-            _settings.need_known(self.release, call.function, "CUDA stream of exponentials")
+        if call.distribution is EXPONENTIAL and call.width == 1:
+            what = f"CUDA stream of {call.dtype} exponentials"
+            _settings.need_version(self.release, _settings.REVISED, call.function, what)
+            if not before(self.release, _settings.REVISED):
+                call = call._replace(distribution=EXPONENTIAL_2_16)
         return self._fill(call, operands, CudaLayout, call.width, call.dtype.itemsize)
 
     def _fill(

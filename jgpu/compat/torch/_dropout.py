@@ -29,8 +29,8 @@ def dropout(
     """`torch.nn.functional.dropout(x, rate)`, in training and not in place.
 
     The result is identical to torch's, and differentiable in `x`. A CUDA generator's is that for a
-    freshly allocated `x`, may need `version`, and is not yet confirmed against torch on a GPU. The
-    other arguments and the results are those of `uniform`.
+    freshly allocated `x`, may need `version`, and has not yet been compared with torch on a real
+    GPU. The other arguments and the results are those of `uniform`.
 
     Args:
         x: An array of floats, with the shape, order of axes and dtype that it has in torch.
@@ -97,12 +97,14 @@ def _fused_mask(
     if vector == 1:
         # With no bytes to count, the tensor is never split, and this kernel does not split it.
         return cuda_mask(g, size, limit, _FUNCTION, itemsize=0)
-    # Pairs waste half of each block, and eights may use more words than torch reserves. Its
-    # development branch mends both, which moves the masks or the offset.
-    reserved = 4 * -(-size // (4 * threads))
+    reserved, words_a_turn = 4 * -(-size // (4 * threads)), max(vector, 4)
+    # Until torch mended both, pairs wasted half of each block, and eights could use more words
+    # than it reserved.
     if (vector == 2 and size > 2 * threads) or (vector == 8 and reserved % 8):
-        _settings.need_known(g.release, _FUNCTION, what)
+        _settings.need_version(g.release, _settings.REVISED, _FUNCTION, what)
+        if not _settings.before(g.release, _settings.REVISED):
+            reserved, words_a_turn = reserved + -reserved % vector, vector
     place = g._places(size, _FUNCTION)
     turn, thread = jnp.divmod(place // vector, np.uint32(threads))
-    word = g._word(thread, turn * max(vector, 4) + place % vector)
+    word = g._word(thread, turn * words_a_turn + place % vector)
     return unit(word) < limit, g._advanced(reserved)

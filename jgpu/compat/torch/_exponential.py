@@ -1,6 +1,7 @@
 """torch's exponentials. The CPU generator makes its own variates, and takes the rest from here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jgpu import _dtypes
+from jgpu._distributions import exponential as ours
 from jgpu._engine.distribution import (
     Distribution,
     Parameter,
@@ -20,14 +22,14 @@ from jgpu.compat import _generator
 from jgpu.compat._distributions import unit
 from jgpu.compat._generator import Generator
 from jgpu.compat.torch import _settings
-from jgpu.core._variates import minus_two_log
+from jgpu.core._variates import log
 
 
 def _variate(words: Words) -> jax.Array:
     u = unit(words.own())
     # torch keeps the logarithm below 0, which its hardware one need not be near 1.
     least = float(jnp.finfo(u.dtype).eps) / 2
-    return jnp.where(u >= 1 - least, least, -jnp.log(u) if words.hardware else minus_two_log(u) / 2)
+    return jnp.where(u >= 1 - least, least, -log(u, words.hardware))
 
 
 def _operands(dtype: np.dtype, function: str, rate: Any) -> Sequence[Any]:
@@ -53,13 +55,26 @@ EXPONENTIAL = Distribution(
 )
 
 
+def _mirrored(words: Words) -> jax.Array:
+    """`-ln(1 - u)`, with every bit of the word at both ends."""
+    return ours.EXPONENTIAL.variate(words._replace(block=[~word for word in words.block]))
+
+
+def _scale_with_floor(dtype: np.dtype, standard: jax.Array, scale: jax.Array) -> jax.Array:
+    return (jnp.maximum(standard, 2.0**-24) if dtype == np.float16 else standard) * scale
+
+
+# CUDA's from this release, except in float64.
+EXPONENTIAL_2_16 = replace(EXPONENTIAL, variate=_mirrored, finish=_scale_with_floor)
+
+
 def exponential(
     g: Generator, shape: Any, dtype: DTypeLike | None = None, *, rate: ArrayLike = 1.0
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).exponential_(rate)`.
 
-    A CUDA generator needs `version`, and its values are not yet confirmed against torch on a GPU.
-    The other arguments and the results are those of `uniform`.
+    A CUDA generator needs `version`, except in float64, and has not yet been compared with torch on
+    a real GPU. The other arguments and the results are those of `uniform`.
 
     Args:
         rate: A scalar above 0, or an array that broadcasts to `shape`. A JAX array is not checked,

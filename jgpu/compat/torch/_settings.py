@@ -36,8 +36,8 @@ GPU_CHOICES = (
 _OLDEST_RELEASE = (2, 0)
 # This release changed many integers and masks. What older ones gave is not reproduced.
 MODERN = (2, 7)
-# The newest release whose CUDA kernels are known.
-_NEWEST = (2, 14)
+# This one changed CUDA's exponentials, and its dropout for some widths of vector.
+REVISED = (2, 16)
 
 
 def device_type(device: Any, function: str) -> str:
@@ -115,15 +115,4 @@ def need_modern(release: Release | None, function: str, what: str) -> None:
             f"{function}: the generator's version is {release[0]}.{release[1]}, but torch's "
             f"{what} changed in 2.7, and the older stream is not reproduced. "
             "Run the original on torch 2.7 or newer, and pass that version."
-        )
-
-
-def need_known(release: Release | None, function: str, what: str) -> None:
-    """Raise unless the release is `_NEWEST` or older, since a later one may have changed `what`."""
-    if release is None or release > _NEWEST:
-        found = release and f"{release[0]}.{release[1]}"
-        raise ValueError(
-            f"{function}: the generator's version is {found}, but torch's {what} is known only up "
-            f"to {_NEWEST[0]}.{_NEWEST[1]}, and may differ after it. Make the generator with "
-            "version= the torch.__version__ of a run on such a release, such as version='2.11.0'."
         )

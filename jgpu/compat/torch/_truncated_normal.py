@@ -53,8 +53,8 @@ def truncated_normal(
 
     The generator needs `version`. From 2.12 torch draws again where a value is out of bounds, so
     one within rounding of a bound can be replaced on one side only. A CUDA generator's values
-    are not yet confirmed against torch on a GPU. The other arguments and the results are those of
-    `uniform`.
+    have not yet been compared with torch on a real GPU. The other arguments and the results are
+    those of `uniform`.
 
     Args:
         mean: That of the normal before it is truncated. All four parameters are numbers and not

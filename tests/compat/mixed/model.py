@@ -1,4 +1,4 @@
-"""torch 2.7 to 2.14 on CUDA, in NumPy: each kernel's loop, run for all of its threads at once.
+"""torch 2.7 to 2.16 on CUDA, in NumPy: each kernel's loop, run for all of its threads at once.
 
 It is written from torch's source and not from jgpu's, which maps from elements to threads.
 """
@@ -33,7 +33,7 @@ def normals(block, dtype):
 class Cuda:
     def __init__(self, seed, gpu, version):
         self.seed, self.offset, self.most_threads = seed, 0, gpu[0] * gpu[1]
-        self.rejects = int(version.split(".")[1]) >= 12
+        self.minor = int(version.split(".")[1])
         self.ties = 0
 
     def step(self, call):
@@ -82,6 +82,9 @@ class Cuda:
         return np.exp(self.normal(size, dtype, mean, std))
 
     def exponential(self, size, dtype, rate=1):
+        if self.minor >= 16 and dtype != np.float64:
+            standard = -np.log1p(-(self.fill(size, list) + 0.5) / 2**32)
+            return (standard.clip(2**-24 * (dtype == np.float16)) / rate).astype(dtype)
         u = self.fill(size, lambda block: uniforms(block, dtype))
         gap = np.finfo(u.dtype).eps / 2
         return (np.where(u >= 1 - gap, -gap, np.log(u)) / -rate).astype(dtype)
@@ -116,7 +119,7 @@ class Cuda:
 
     def truncated_normal(self, size, dtype, mean=0, std=1, lower=-2, upper=2):
         ends = [math.erf((bound - mean) / std / math.sqrt(2)) for bound in (lower, upper)]
-        if not self.rejects:
+        if self.minor < 12:
             z = scipy.special.erfinv(np.float64(self.uniform(size, dtype, *ends))) * math.sqrt(2)
             return np.clip(z * std + mean, lower, upper)
         peak = ((np.clip(mean, lower, upper) - mean) / std) ** 2 / 2
@@ -147,12 +150,14 @@ class Cuda:
             kept = self.fill(x.size, lambda block: uniforms(block, np.float32)) < keep
             return (x.astype(keep.dtype) * kept.reshape(x.shape) * (1 / keep)).astype(x.dtype)
         threads = self.grid(x.size)
-        blocks = self.launch(threads, ((x.size - 1) // (len(threads) * 4) + 1) * 4)
-        for start in range(0, x.size, len(threads) * vector):
-            words = [word for _ in range(math.ceil(vector / 4)) for word in next(blocks)]
-            for lane in range(vector):
-                place = start + threads * vector + lane
-                place, kept = (a[place < x.size] for a in (place, uniform(words[lane]) < keep))
+        # The elements that a thread takes in one pass of its loop, and those that torch counts.
+        taken, counted = (max(vector, 4),) * 2 if self.minor >= 16 else (vector, 4)
+        blocks = self.launch(threads, ((x.size - 1) // (len(threads) * counted) + 1) * counted)
+        for start in range(0, x.size, len(threads) * taken):
+            words = [word for _ in range(math.ceil(taken / 4)) for word in next(blocks)]
+            for i in range(taken):
+                place = start + (i // vector * len(threads) + threads) * vector + i % vector
+                place, kept = (a[place < x.size] for a in (place, uniform(words[i]) < keep))
                 memory[place] = memory[place].astype(keep.dtype) * kept * (1 / keep)
         return x
 

@@ -89,7 +89,6 @@ def test_a_stream_that_did_not_change_is_drawn_for_an_older_release(call):
     assert trace(call, device="cuda", version="2.6.0").shape == tuple(call[1])
 
 
-@pytest.mark.parametrize("version", [None, "2.99.0"])
 @pytest.mark.parametrize(
     "call",
     [
@@ -100,11 +99,18 @@ def test_a_stream_that_did_not_change_is_drawn_for_an_older_release(call):
     ],
     ids=str,
 )
-def test_a_cuda_stream_that_torch_is_changing_needs_a_known_release(call, version):
-    with pytest.raises(
-        ValueError, match=rf"{call[0]}: .* version is {version and 2.99}.* version="
-    ):
-        trace(call, device="cuda", gpu=(1, 512), version=version)
+def test_a_cuda_stream_that_changed_in_2_16_needs_the_release(call):
+    with pytest.raises(ValueError, match=rf"{call[0]}: .* changed in 2.16, .* version="):
+        trace(call, device="cuda", gpu=(1, 512))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [call("exponential", 3, F64), *(call("dropout", n, rate=0.5) for n in (1022, 1025, 1028))],
+    ids=str,
+)
+def test_a_cuda_stream_that_did_not_change_needs_no_release(call):
+    assert trace(call, device="cuda", gpu=(1, 512)).shape == tuple(call[1])
 
 
 def test_truncated_normals_need_the_release():

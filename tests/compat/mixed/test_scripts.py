@@ -7,6 +7,7 @@ import pytest
 
 from jgpu.compat import torch
 from tests.compat.mixed import model, recording, replay, scripts
+from tests.compat.test_torch import philox
 
 RECORDINGS = {
     f"{path.name.removesuffix('.json.gz')}-{name}": script
@@ -48,6 +49,28 @@ def test_each_cuda_call_gives_the_models_values_and_offset(name):
 def test_cuda_truncated_normals_invert_the_distribution_function_before_2_12():
     calls = [scripts.call("truncated_normal", 2701, mean=0.1, std=0.6, lower=-1.0, upper=1.5)]
     assert_follows_the_model(calls * 2, version="2.11.0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["2.15.0", "2.16.0"])
+def test_cuda_exponentials_and_dropout_on_both_sides_of_2_16(version):
+    calls = [
+        *(scripts.call("exponential", 2563, dtype) for dtype in ("float32", "float64")),
+        scripts.call("multinomial", [7, 101], count=1),
+        *(scripts.call("dropout", size, rate=0.15) for size in (1022, 1026, 4610)),
+        *(scripts.call("dropout", size, "float16", rate=0.15) for size in (8, 4096, 4624)),
+    ]
+    assert_follows_the_model(calls, version)
+
+
+@pytest.mark.slow
+def test_the_least_cuda_exponentials_keep_their_bits_from_2_16():
+    # The first word at this offset is so small that its exponential is below 2**-24.
+    offset, word = 4 * 48643752, 21
+    assert philox((offset // 4, 0, 0, 0), 0)[0] == word
+    g = torch.generator(0, device="cuda", version="2.16.0", offset=offset)
+    assert float(torch.exponential(g, ())[0]) == pytest.approx((word + 0.5) / 2**32, 1e-6, 0)
+    assert float(torch.exponential(g, (), "float16")[0]) == 2**-24
 
 
 @pytest.mark.slow
