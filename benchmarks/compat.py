@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from benchmarks.harness import Contender, Row, eager, jitted
 from benchmarks.peers import curand_fill, torch_call
-from jgpu.compat import curand, torch
+from jgpu.compat import Generator, curand, torch
 
 LATENT = (4, 128, 128)
 
@@ -36,7 +37,64 @@ def rows(size: int) -> list[Row]:
             "jax.random": native,
         }
         table.append(Row(f"cuRAND {name} stream, normal float32", contenders, targets))
-    return [*table, _latent("float32"), _latent("float16")]
+    return [*table, *_other_draws(size, on_gpu), _latent("float32"), _latent("float16")]
+
+
+def _other_draws(size: int, on_gpu: bool) -> list[Row]:
+    """The rest of torch's CUDA stream. Each side is also given an array, which some draws read."""
+
+    def row(
+        name: str,
+        ours: Callable[[Generator, jax.Array], Any],
+        theirs: Callable[[Any, Any], Any],
+        dtype: str = "float32",
+        elementwise: bool = True,
+    ) -> Row:
+        def arguments() -> tuple:
+            g = torch.generator(0, device="cuda", gpu="H100", version="2.11")
+            return g, jnp.full(size, 0.5, dtype)
+
+        def make(real: Any, device: str) -> Callable[[], Any]:
+            x = real.full((size,), 0.5, dtype=getattr(real, dtype), device=device)
+            return functools.partial(theirs, real, x)
+
+        contenders = {"jgpu": jitted(ours, arguments), "torch": torch_call(make, "cuda")}
+        targets = {"torch": 1.0} if on_gpu and elementwise else {}
+        return Row(f"torch CUDA stream, {name}", contenders, targets)
+
+    return [
+        row(
+            "randint int32",
+            lambda g, _: torch.randint(g, size, 0, 1000, "int32"),
+            lambda real, x: real.randint(1000, (size,), dtype=real.int32, device=x.device),
+        ),
+        row(
+            "bernoulli of a number",
+            lambda g, _: torch.bernoulli(g, 0.3, size),
+            lambda real, x: real.empty_like(x, dtype=real.bool).bernoulli_(0.3),
+        ),
+        row("bernoulli of a tensor", torch.bernoulli, lambda real, x: real.bernoulli(x)),
+        row(
+            "exponential float32",
+            lambda g, _: torch.exponential(g, size),
+            lambda real, x: real.empty_like(x).exponential_(),
+        ),
+        *(
+            row(
+                f"dropout {dtype}",
+                lambda g, x: torch.dropout(g, x, 0.1),
+                lambda real, x: real.nn.functional.dropout(x, 0.1),
+                dtype,
+            )
+            for dtype in ("float32", "bfloat16")
+        ),
+        row(
+            "randperm of a 256th as many",
+            lambda g, _: torch.randperm(g, size // 256),
+            lambda real, x: real.randperm(size // 256, device=x.device),
+            elementwise=False,
+        ),
+    ]
 
 
 def _curand_normal(size: int, algorithm: str) -> Contender:
