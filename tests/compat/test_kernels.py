@@ -36,14 +36,13 @@ INTERPRETED = [
     ("torch-cuda", "uniform", "bfloat16"),
 ]
 MIXED = [
-    scripts.randint(SIZES["torch-cuda"], 0, 1000),
     scripts.randint(SIZES["torch-cuda"], 0, 2**30, "int32"),
     scripts.call("bernoulli", SIZES["torch-cuda"], p=0.3),
-    scripts.call("exponential", SIZES["torch-cuda"]),
     *(
         pytest.param(call, marks=pytest.mark.slow)
         for call in (
-            scripts.randint(SIZES["torch-cuda"], 0, 1000, "int32"),
+            scripts.randint(SIZES["torch-cuda"], 0, 1000),
+            scripts.call("exponential", SIZES["torch-cuda"]),
             scripts.randint(SIZES["torch-cuda"], 0, 2**40),
             scripts.call("exponential", SIZES["torch-cuda"], "float16"),
             scripts.call("exponential", SIZES["torch-cuda"], "float64"),

@@ -138,10 +138,23 @@ def _cuda_search(g: TorchCuda, rows: jax.Array, count: int) -> tuple[jax.Array, 
     shares = divide(rows, rows.sum(1, keepdims=True))
     # Where rounding ends the search on a weight of 0, torch steps back to one that is not.
     drawable = lax.cummax(jnp.where(shares > 0, lax.broadcasted_iota("i4", rows.shape, 1), 0), 1)
-    indices = jnp.take_along_axis(drawable, _search(shares.cumsum(1), u), 1)
+    indices = _take(drawable, _search(shares.cumsum(1), u))
     return indices, g._advanced(4 * -(-len(rows) // _GRID_ROWS))
 
 
 def _search(sums: jax.Array, u: jax.Array) -> jax.Array:
     """In each row, the first sum that is not below each uniform, or else the last."""
-    return jax.vmap(jnp.searchsorted)(sums.at[:, -1].set(np.inf), u)
+    last = sums.shape[1] - 1
+
+    # `jnp.searchsorted` takes one row, and cannot be mapped over those of an explicit mesh.
+    def halve(found: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
+        probe = jnp.minimum(found + step, last)
+        return jnp.where(_take(sums, probe - 1) < u, probe, found), None
+
+    steps = 2 ** np.arange(last.bit_length(), dtype=np.int32)[::-1]
+    return lax.scan(halve, jnp.zeros_like(u + sums[:, :1], np.int32), jnp.asarray(steps))[0]
+
+
+def _take(rows: jax.Array, indices: jax.Array) -> jax.Array:
+    # Through this zero, the rows are mapped over every explicit axis that the indices are.
+    return jnp.take_along_axis(rows + (indices[:, :1] & 0).astype(rows.dtype), indices, 1)

@@ -134,7 +134,10 @@ def _program(
 
     if _settings.before(g.release, _REJECTS):
         u, following = draw(g, UNIFORM, 2 * law.cdf(lower) - 1, 2 * law.cdf(upper) - 1)
-        x = add(rounded(rounded(lax.erf_inv(u)) * (std * math.sqrt(2))), mean)
+        # XLA's float32 inverse is coarse in the tails.
+        with jax.enable_x64(True):
+            z = lax.erf_inv(u.astype(np.float64)).astype(work)
+        x = add(rounded(rounded(z) * (std * math.sqrt(2))), mean)
         x = jnp.clip(x, rounded(lower), rounded(upper))
     elif law.cdf(upper) - law.cdf(lower) > _ENOUGH_MASS:
         x, following = _until_accepted(propose_normals, g)

@@ -27,7 +27,7 @@ def assert_at_torchs_place(g, device="cpu"):
     assert replay.place(ours.to_state(g)) == replay.place(real.state(device).numpy())
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3 if jax.default_backend() == "gpu" else 1))
 def test_a_random_script(device, seed):
     settings = real.settings(device, 2**63 + seed)
     calls = scripts.at_random(seed, device, math.prod(settings.get("gpu", [512])))

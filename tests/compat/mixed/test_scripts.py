@@ -9,11 +9,18 @@ from jgpu.compat import torch
 from tests.compat.mixed import model, recording, replay, scripts
 from tests.compat.test_torch import philox
 
-RECORDINGS = {
-    f"{path.name.removesuffix('.json.gz')}-{name}": script
-    for path in sorted(pathlib.Path(__file__).parents[1].glob("recordings/mixed-*.json.gz"))
-    for name, script in recording.load(path).items()
-}
+
+def load():
+    """Each recorded script, but for those in which one release only repeats another."""
+    found = {}
+    for path in sorted(pathlib.Path(__file__).parents[1].glob("recordings/mixed-*.json.gz")):
+        for name, script in recording.load(path).items():
+            if all(script["expected"] != other["expected"] for other in found.values()):
+                found[f"{path.name.removesuffix('.json.gz')}-{name}"] = script
+    return found
+
+
+RECORDINGS = load()
 # 512 threads, so that small draws take several turns.
 TINY_GPU = {"seed": recording.SEED, "gpu": (1, 512)}
 MODELLED = scripts.for_device("cuda", 512)

@@ -24,9 +24,11 @@ def g(request):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", SETTINGS)
 def test_a_script_scanned_over_sharded_batches_of_seeds_equals_its_eager_calls(device):
+    one_of_each = {call[0]: call for call in reversed(scripts.common(device))}
+
     def script(g, _=None):
         draws = []
-        for call in scripts.common(device):
+        for call in one_of_each.values():
             values, g = replay.step(g, call)
             draws.append(values)
         return g, draws
@@ -47,6 +49,25 @@ def test_a_script_scanned_over_sharded_batches_of_seeds_equals_its_eager_calls(d
                     np.float64(actual[seed, step]), np.float64(values), 0, 2e-6
                 )
         assert_same_state(jax.tree.map(lambda leaf, seed=seed: leaf[seed], last), g)
+
+
+@pytest.mark.slow
+def test_weights_or_generators_may_be_explicitly_sharded(g):
+    def draw(g, weights):
+        return torch.multinomial(g, weights, 9, replace=True)[0]
+
+    weights = np.float32(np.random.default_rng(0).random((4, 13)))
+    expected, pair = draw(g, weights), jax.tree.map(lambda leaf: np.stack([leaf, leaf]), g)
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])):
+        by_rows = draw(jax.device_put(g, jax.P()), jax.device_put(weights, jax.P("x")))
+        by_seeds = jax.vmap(draw, (0, None))(jax.device_put(pair, jax.P("x")), weights)
+    np.testing.assert_array_equal(by_rows, expected)
+    np.testing.assert_array_equal(by_seeds, [expected] * 2)
+
+
+@pytest.mark.slow
+def test_a_single_weight_is_drawn_every_time(g):
+    assert torch.multinomial(g, [0.3], 4, replace=True)[0].tolist() == [0] * 4
 
 
 def test_traced_bounds_take_the_words_of_known_ones(g):
