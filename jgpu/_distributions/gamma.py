@@ -58,7 +58,10 @@ def _beta(parts: Parts, dtype: np.dtype, a: jax.Array, b: jax.Array) -> jax.Arra
 def _dirichlet(parts: Parts, dtype: np.dtype, alpha: jax.Array) -> jax.Array:
     x, t = _factors(parts, dtype, alpha)
     x *= jnp.exp(t - lax.stop_gradient(t.max(-1, keepdims=True)))
-    return x / x.sum(-1, keepdims=True)
+    # As in `_beta`, a value above a half is 1 less the others.
+    total = x.sum(-1, keepdims=True)
+    major = 2 * x > total
+    return jnp.where(major, 1 - jnp.where(major, 0, x).sum(-1, keepdims=True) / total, x / total)
 
 
 GAMMA = Distribution("gamma", _dtypes.FLOATS, parameters=(_A,), compose=_gamma)
@@ -168,9 +171,9 @@ def dirichlet(
         array([0.25, 0.25, 0.5 ], dtype=float32)
     """
     function, wanted = "jgpu.dirichlet", "an array with a shape for each class on its last axis"
-    alpha = _checks.array(alpha, function, "alpha", wanted)
+    given, alpha = alpha, _checks.array(alpha, function, "alpha", wanted)
     if not alpha.ndim or alpha.shape[-1] == 0:
-        raise ValueError(f"{function}: alpha is {_checks.describe(alpha)}. Pass {wanted}.")
+        raise ValueError(f"{function}: alpha is {_checks.describe(given)}. Pass {wanted}.")
     if isinstance(offset, Tile) and offset._shape[-1:] != alpha.shape[-1:]:
         raise ValueError(
             f"{function}: offset is a tile of an array of shape {offset._shape}, but alpha has "
