@@ -11,6 +11,7 @@ from scipy import stats
 from evidence import histogram
 
 _BODY = 256
+_EVERY_VALUE = 1024
 _LEAST_EXPECTED = 20
 
 
@@ -29,7 +30,11 @@ class Cells:
         levels = np.concatenate([tail, np.arange(1, _BODY) / _BODY])
         edges = np.concatenate([law.ppf(levels), law.isf(tail)])
         if jnp.issubdtype(dtype, jnp.integer):
-            limits = edges = np.unique(edges[np.isfinite(edges)]).astype(dtype)
+            edges = np.unique(edges[np.isfinite(edges)])
+            # Quantiles pass over a rare value that lies between common ones.
+            if edges[-1] - edges[0] <= _EVERY_VALUE:
+                edges = np.arange(edges[0], edges[-1] + 1)
+            limits = edges = edges.astype(dtype)
         else:
             edges, limits = _rounded(edges, dtype, *law.support())
         below, above = law.cdf(limits), law.sf(limits)

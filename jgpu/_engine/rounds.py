@@ -67,7 +67,7 @@ class RoundsLayout(Positions):
         operands: Sequence[jax.Array],
         spread: Callable[[jax.Array], jax.Array],
     ) -> jax.Array:
-        """A group's outcomes, from each page's words and operands. `spread` gives an array its form."""
+        """A group's outcomes, from each page's `inputs`. `spread` gives an array its form."""
         outcomes = spread((-2 - self.rejection.choose(job.dtype, *operands)).astype(job.dtype))
         for number, method in reversed(list(enumerate(self.rejection.methods))):
 

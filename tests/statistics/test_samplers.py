@@ -92,7 +92,7 @@ WRONG = [
     ("dropout(0.1)", _changed(lambda x: x.at[::50].set(3))),
     ("rademacher", _changed(lambda x: x.at[::100].set(0))),
     ("randint(0, 1610612736)", lambda _, key, n: (jgpu.bits(key, n) % (3 * 2**29)).astype(int)),
-    ("poisson(4)", _changed(lambda x: jnp.minimum(x, 14))),
+    ("poisson(4)", _changed(lambda x: jnp.minimum(x, 13))),
     ("poisson(100)", _rounded_normal(100, 100)),
     ("poisson(1e9)", _changed(lambda x: x + (x - 10**9) // 100)),
     ("binomial(100, 0.3)", _rounded_normal(30, 21)),
