@@ -28,20 +28,18 @@ def search(weights: _wide.Wide, fraction: _wide.Wide) -> jax.Array:
     """The first index at which the running sum exceeds `fraction / 2**64` of the whole."""
     low = jnp.cumsum(weights[0], dtype=np.uint32)
     high = jnp.cumsum(weights[1] + (low < weights[0]).astype(np.uint32), dtype=np.uint32)
-    target = _wide.product(fraction[1], high[-1])
-    for a, b in (fraction[1], low[-1]), (fraction[0], high[-1]):
-        target = _wide.add(target, (_wide.product(a, b)[1], np.uint32(0)))
     steps = (len(low) - 1).bit_length()
 
     def halve(step: jax.Array, index: jax.Array) -> jax.Array:
         further = index + (np.uint32(2 ** (steps - 1)) >> step.astype(np.uint32))
         # Past the end stands the whole sum, which is never passed.
-        x, y = (sums.at[further - 1].get(mode="clip") for sums in (high, low))
-        passed = jnp.where(x == target[1], y <= target[0], x < target[1])
-        return jnp.where(passed, further, index)
+        return jnp.where(sums.at[further - 1].get(mode="clip") <= target, further, index)
 
     def bisect(unroll: bool) -> jax.Array:
-        return lax.fori_loop(np.int32(0), np.int32(steps), halve, 0 * target[0], unroll=unroll)
+        return lax.fori_loop(np.int32(0), np.int32(steps), halve, 0 * fraction[0], unroll=unroll)
 
-    # A GPU fuses the unrolled steps into one launch. A CPU would repeat the earlier ones in each.
-    return lax.platform_dependent(cpu=lambda: bisect(False), default=lambda: bisect(True))
+    with jax.enable_x64(True):
+        sums = _wide.join((low, high))
+        target = _wide.long_product(_wide.join(fraction), sums[-1])[1]
+        # A GPU takes two unrolled steps in each launch. A CPU would repeat the earlier ones.
+        return lax.platform_dependent(cpu=lambda: bisect(False), default=lambda: bisect(True))
