@@ -23,10 +23,12 @@ CUDA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,no
 run: $(VENV)/.ready
 	$(VENV)/bin/python -m jgpu
 
+# Which tests `make test` runs.
+MARKS ?= not slow
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test: $(VENV)/.ready
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "$(MARKS)"
 
 test-slow: $(VENV)/.ready
 	$(PYTEST) -m slow

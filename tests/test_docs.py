@@ -24,6 +24,7 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", PAGES)
+@pytest.mark.every_jax
 def test_a_page_s_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     namespace = {}
@@ -34,6 +35,7 @@ def test_a_page_s_examples_run(page, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", public_names())
+@pytest.mark.every_jax
 def test_a_docstring_s_example_runs(name):
     names = {"jax": jax, "jnp": jnp, "np": np, "jgpu": jgpu}
     test = doctest.DocTestParser().get_doctest(public_names()[name].__doc__, names, name, None, 0)

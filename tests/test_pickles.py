@@ -56,6 +56,7 @@ def test_old_structures_functions_and_reports_load(saved):
     assert saved["report"].leaves["['w']"].max_abs == 0.5
 
 
+@pytest.mark.every_jax
 def test_an_old_pickle_loads_where_jgpu_is_not_yet_imported():
     # The first module that this names is private, and has no file.
     program = "import pickle; print(pickle.loads(b'cjgpu._random.offsets\\nTile\\n.'))"

@@ -99,6 +99,7 @@ def test_xorwow_in_parallel_runs_equals_one_run():
     [v if v in INTERPRETED else pytest.param(v, marks=pytest.mark.gpu) for v in VARIANTS],
     ids="-".join,
 )
+@pytest.mark.every_jax
 def test_the_kernel_and_its_tail_equal_xla(variant, kernel, monkeypatch):
     if not kernels.ON_GPU:
         # The interpreter's time goes by the number of programs.
@@ -109,6 +110,7 @@ def test_the_kernel_and_its_tail_equal_xla(variant, kernel, monkeypatch):
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids="-".join)
+@pytest.mark.every_jax
 def test_every_kernel_lowers_for_cuda(variant):
     kernels.require_mosaic()
     job, states = job_and_states(*variant)

@@ -34,6 +34,7 @@ def test_every_stream_has_a_recording():
 
 
 @pytest.mark.parametrize("name", SMALL + [pytest.param(n, marks=pytest.mark.gpu) for n in HUGE])
+@pytest.mark.every_jax
 def test_replay_gives_the_recorded_values(name):
     script, samples = RECORDINGS[name]
     with jax.enable_x64(needs_x64(script)):

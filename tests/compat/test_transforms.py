@@ -24,6 +24,7 @@ def loop(module, generator, steps):
 
 
 @every_stream
+@pytest.mark.every_jax
 def test_scan_over_sharded_batches_of_traced_seeds_equals_a_loop(module, make):
     def sample(seed):
         last, values = jax.lax.scan(lambda g, _: module.normal(g, 3)[::-1], make(seed), length=5)

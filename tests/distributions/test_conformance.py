@@ -73,6 +73,7 @@ def test_every_dtype_follows_the_formula(case, with_x64):
 
 
 @in_kernel_dtypes
+@pytest.mark.every_jax
 def test_the_kernel_follows_the_formula(case, dtype, kernel, with_x64):
     # Without a GPU the dtypes take turns at the two ways to store, since each run takes a second.
     offsets = [OFFSET, 2**34 - 300]
@@ -84,6 +85,7 @@ def test_the_kernel_follows_the_formula(case, dtype, kernel, with_x64):
 
 
 @in_kernel_dtypes
+@pytest.mark.every_jax
 def test_every_variant_of_the_kernel_lowers_for_cuda(case, dtype, with_x64):
     kernels.require_mosaic()
     # Stored directly and through shared memory, with and without a carry and coefficients.

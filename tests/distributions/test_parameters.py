@@ -68,6 +68,7 @@ INTERVALS = {
 
 
 @pytest.mark.parametrize("dtype", INTERVALS)
+@pytest.mark.every_jax
 def test_uniforms_stay_inside_their_interval_and_fill_it(key, dtype, implementation, with_x64):
     unit = model.uniform(SEED, model.positions(4096), wide=dtype == "float64")
     info = jnp.finfo(dtype)
@@ -108,6 +109,7 @@ ZERO_AT = 59535980
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.every_jax
 def test_a_tiny_minval_guards_a_logarithm(dtype, implementation, with_x64):
     assert model.uniform(0, model.positions((), ZERO_AT)) == 0
     bounds = [(1e-38, 1), (1e-45, 1), (1e-300, 1), (1e-300, jnp.float32(1)), ([1e-38], 1)]

@@ -16,6 +16,7 @@ from jax.extend.core import Var
 import jgpu
 from jgpu._distributions.bits import BITS
 from jgpu._distributions.normal import NORMAL
+from jgpu._distributions.truncated_normal import TRUNCATED_NORMAL
 from jgpu._engine.job import Job, Target
 from jgpu._engine.stream import StreamLayout
 from jgpu.compat.torch._cuda import CudaLayout
@@ -113,6 +114,28 @@ def test_a_row_shorter_than_a_block_computes_it_once_from_a_stored_key():
     assert len(re.findall(rf"stablehlo.multiply.*<{2**20}xui64>", text)) == 20
     assert text.count("optimization_barrier") == 2
     assert "optimization_barrier" not in lowered(vector(3, aligned=True), CPU, 2**20).as_text()
+
+
+def test_a_cpu_keeps_a_long_finish_out_of_its_loop_over_blocks():
+    layout, packed = StreamLayout((1024,), (1,), aligned=True), (F32,) * 9
+    job = Job(layout, TRUNCATED_NORMAL, F32, packed=packed)
+    jaxpr = jax.make_jaxpr(functools.partial(layout.xla, job, target=CPU))(state(words=14))
+    (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
+    assert " rsqrt" in str(jaxpr)
+    assert " rsqrt" not in str(cond)
+
+
+def test_a_rejection_stores_none_of_its_invariants():
+    means = np.linspace(10, 100, 2**12, dtype=F32)
+    memory = jax.jit(jgpu.poisson).lower(jgpu.key(0), means).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 100 * means.size
+
+
+def test_a_search_of_weights_is_a_loop_on_a_cpu_alone():
+    traced = jax.jit(lambda key: jgpu.choice(key, 9, 64, p=np.ones(9))).trace(jgpu.key(0))
+    cpu, gpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
+    assert "stablehlo.while" in cpu
+    assert "stablehlo.while" not in gpu
 
 
 def test_a_portable_draw_s_rounding_cannot_be_skipped():

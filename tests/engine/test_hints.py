@@ -70,6 +70,7 @@ def test_what_can_be_known_is_claimed():
 
 
 @pytest.mark.parametrize("trial", range(10))
+@pytest.mark.every_jax
 def test_a_draw_with_hints_equals_the_same_draw_with_none(trial, implementation):
     rng = np.random.default_rng(trial)
     dtype = "complex64" if trial % 5 == 0 else "float32"

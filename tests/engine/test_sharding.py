@@ -169,6 +169,7 @@ np.savez(f"{folder}/{rank}", **{str(s.index[1].start): s.data for s in x.address
 """
 
 
+@pytest.mark.every_jax
 def test_two_processes_each_draw_their_own_shards(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -127,6 +127,7 @@ def test_new_values_do_not_recompile(caplog):
     assert counts == [1, 1, 1]
 
 
+@pytest.mark.every_jax
 def test_a_second_process_finds_the_draw_in_the_persistent_cache(tmp_path):
     program = f"""
 import jax, jgpu

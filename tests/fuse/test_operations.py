@@ -82,6 +82,7 @@ QUICK = ["float32", "bfloat16", "int32", "uint64", "bool"]
 @pytest.mark.parametrize(
     "dtype", [t if t in QUICK else pytest.param(t, marks=pytest.mark.gpu) for t in DTYPES]
 )
+@pytest.mark.every_jax
 def test_each_operation_gives_what_xla_s_does(dtype, kernel, always, with_x64):
     function, arguments = program(dtype), (jgpu.key(0), *operands(dtype))
     actual, expected = (
@@ -106,6 +107,7 @@ def test_each_operation_gives_what_xla_s_does(dtype, kernel, always, with_x64):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.every_jax
 def test_all_of_them_lower_in_one_kernel(dtype, always, with_x64):
     function, specs = program(dtype), [jax.ShapeDtypeStruct((512,), dtype)] * 2
     assert "one kernel" in jgpu.explain(function, jgpu.key(0), *specs)

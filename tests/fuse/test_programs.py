@@ -24,6 +24,7 @@ KEY = jgpu.key(5)
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers")
 @pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.every_jax
 def test_a_random_program_gives_the_same_results(shard, kernel, always, with_x64):
     @seed(shard)
     @settings(
@@ -131,6 +132,7 @@ def test_each_kind_of_region_gives_the_same_results(name, kernel, always):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_jax
 def test_each_kind_of_region_lowers_for_cuda(name, always):
     function, arrays = CASES[name]
     assert kernels.launches(jgpu.fuse(function), KEY, *arrays) == 1 + ("in a loop" in name)

@@ -54,6 +54,7 @@ def draw(request):
         *itertools.product(["bounded", "scaled"], ["bfloat16", "float32"]),
     ],
 )
+@pytest.mark.every_jax
 def test_draws_have_the_shape_moments_and_tails_of_their_law(draw, name, dtype):
     function, law = LAWS[name]
     checks.assert_passes(checks.FIT, checks.Sample(draw(function, dtype), law))

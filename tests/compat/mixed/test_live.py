@@ -13,7 +13,7 @@ from tests.compat.mixed import replay, scripts
 torch = pytest.importorskip("torch")
 from tests.compat.mixed import real  # noqa: E402
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.every_jax
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
