@@ -129,7 +129,7 @@ def dtype(value: Any, allowed: tuple[np.dtype, ...], function: str) -> np.dtype:
     if value is int or value is float or value is complex:
         value = jax.dtypes.canonicalize_dtype(value)
     try:
-        result = np.dtype(value)
+        result = np.dtype(str(value)[6:] if str(value).startswith("torch.") else value)
     except TypeError:
         result = None
     if result is None or result not in allowed:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import KeyPath, keystr
 
 from jgpu import _checks, _dtypes, _paths, _prefixes
 from jgpu._checks import Integer, Shape, describe
@@ -93,12 +94,14 @@ def _map(
     stream = _checks.integer(stream, 0, 2**32, function, "stream")
     entries, structure = jax.tree.flatten_with_path(tree)
     leaves = [leaf for _, leaf in entries]
-    paths = {n: path for n, (path, leaf) in enumerate(entries) if _is_float_array(leaf)}
+    paths = {
+        n: path for n, (path, leaf) in enumerate(entries) if _takes_noise(path, leaf, function)
+    }
     keys = _leaf_keys(key, _paths.digests(paths.values(), function))
     continuous, previous = None, None
     for (n, path), own in zip(paths.items(), keys, strict=True):
         leaf, dtype = leaves[n], jax.dtypes.canonicalize_dtype(leaves[n].dtype)
-        where = f"{function}, at tree{jax.tree_util.keystr(path)}" if path else function
+        where = f"{function}, at tree{keystr(path)}" if path else function
         draw = functools.partial(sampler, _apart(own, previous), shape=leaf.shape, stream=stream)
         try:
             if continuous is None:
@@ -117,11 +120,17 @@ def _converted(draw: Sampler, dtype: np.dtype, out_sharding: sharding.OutShardin
     return draw(out_sharding=out_sharding).astype(dtype)
 
 
-def _is_float_array(leaf: Any) -> bool:
+def _takes_noise(path: KeyPath, leaf: Any, function: str) -> bool:
     # A module may hold `jnp.float32` itself, which has a dtype but no shape.
     dtype, shape = getattr(leaf, "dtype", None), getattr(leaf, "shape", None)
-    array = isinstance(dtype, np.dtype) and isinstance(shape, tuple)
-    return array and jnp.issubdtype(leaf.dtype, jnp.inexact)
+    if isinstance(dtype, np.dtype):
+        return isinstance(shape, tuple) and jnp.issubdtype(dtype, jnp.inexact)
+    if isinstance(shape, tuple) and hasattr(leaf, "__dlpack__") and not isinstance(leaf, jax.Array):
+        raise TypeError(
+            f"{function}: tree{keystr(path)} is {describe(leaf)}, which would get no noise. "
+            "Convert it to a JAX or NumPy array."
+        )
+    return False
 
 
 @functools.partial(jax.jit, static_argnums=1)

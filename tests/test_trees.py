@@ -261,3 +261,9 @@ def test_in_shard_map_a_replicated_leaf_stays_replicated():
 def test_an_error_names_the_argument_and_the_leaf(tree, options, message):
     with pytest.raises((TypeError, ValueError), match=f"jgpu.perturb.*{re.escape(message)}"):
         jgpu.perturb(**{"key": jgpu.key(0), "tree": tree, "scale": 1.0, **options})
+
+
+def test_a_torch_tensor_is_not_left_without_noise():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match=r"tree\['w'\] is a torch.Tensor .* no noise"):
+        jgpu.perturb(jgpu.key(0), {"w": torch.ones(3)}, 0.1)

@@ -33,7 +33,8 @@ def dropout(
     GPU. The other arguments and the results are those of `uniform`.
 
     Args:
-        x: An array of floats, with the shape, order of axes and dtype that it has in torch.
+        x: An array of floats, with the shape, order of axes and dtype that it has in torch. A
+            torch tensor brings its own `dim_order`.
         rate: The probability of a zero: one number in [0, 1], traced or not. As in torch, 0 and 1
             draw nothing. A JAX scalar outside those limits gives NaN. Prefer a Python number: a
             float32 is another number than torch was given, which can change the last bit.
@@ -44,6 +45,8 @@ def dropout(
         [0.0, 0.0, 2.0, 0.0]
     """
     _generator.check(g, _FUNCTION)
+    if dim_order is None and hasattr(x, "dim_order"):
+        dim_order = x.dim_order()
     x = _arguments.tensor(x, _FUNCTION, "x")
     order = _memory.order(dim_order, _generator.known_shape(x.shape, _FUNCTION), _FUNCTION)
     checked = _RATE.check(rate, x.dtype, _FUNCTION)

@@ -64,7 +64,7 @@ def randint(
         minval: The least value: an integer, traced or not.
         maxval: One more than the greatest. A JAX integer is not checked: every value is `minval` if
             it is not above that, and values that `dtype` cannot hold wrap around.
-        dtype: torch's dtype, by its NumPy name: an integer type, bool, or a float type that holds
+        dtype: torch's dtype, or its NumPy name: an integer type, bool, or a float type that holds
             every value exactly. The default is int64, which comes back as int32 with x64 off.
 
     Examples:

@@ -71,6 +71,15 @@ def test_dropout_has_torchs_gradient(device, dtype):
     np.testing.assert_allclose(np.float32(gradient), x.grad.float().cpu(), 2e-7)
 
 
+def test_a_tensor_brings_its_order_and_a_dtype_may_be_torchs():
+    g = ours.generator(**real.settings("cpu", 0))
+    x = torch.ones(5, 7).T
+    y, g = ours.dropout(g, x, 0.5)
+    np.testing.assert_array_equal(y, torch.nn.functional.dropout(x, 0.5))
+    values = ours.uniform(g, 9, torch.bfloat16)[0]
+    np.testing.assert_array_equal(np.float32(values), torch.rand(9, dtype=torch.bfloat16).float())
+
+
 def test_half_precision_accepts_the_uniforms_that_torch_accepts():
     if torch.__version__ < "2.12":
         pytest.skip("torch rejects values from 2.12")
