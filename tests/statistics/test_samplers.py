@@ -97,7 +97,7 @@ WRONG = [
     ("poisson(1e9)", _changed(lambda x: x + (x - 10**9) // 100)),
     ("binomial(100, 0.3)", _rounded_normal(30, 21)),
     ("binomial(30, 0.3)", _instead("binomial", 30, 0.301)),
-    ("categorical", _changed(lambda x: jnp.where(x == 4, 3, x))),
+    ("categorical", _changed(lambda x: jnp.where((x == 3) & (jnp.arange(x.size) % 4 == 0), 2, x))),
     ("weighted choice", _changed(lambda x: jnp.minimum(x, 480))),
     ("permutation(4)", _changed(lambda x: x.at[::20].set(x[::20] // 2 * 2))),
     ("permutation_at(33)", _changed(lambda x: x.at[::300].set(1))),
