@@ -76,7 +76,7 @@ def _gap(n: int, key: jax.Array, size: int) -> jax.Array:
 _LOGITS = np.array([0, -0.5, -2, -5, -9, -14, -np.inf, 0.25], np.float32)
 _WEIGHTS = np.geomspace(1, 1e-9, 1000)
 _INTERVALS = (-2, 2), (-np.inf, 0.5), (5, 6), (6, np.inf), (-101, -100), (1, 1 + 2**-10), (0, 1e-20)
-_SHAPES = 1e-4, 0.3, 1, 2.5, 100, 1e8
+_SHAPES = 1e-4, 0.3, 1, 2.5, 100
 _PAIRS = (0.5, 0.5), (2, 5), (1e-4, 0.01), (0.3, 1e6), (1e6, 3e6)
 _TRIALS = (1, 0.5), (30, 0.3), (20, 0.5), (100, 0.3), (1000, 0.999), (10**9, 5e-9), (10**9, 0.3)
 
@@ -86,12 +86,29 @@ def _truncated(low: float, high: float) -> Any:
     return stats.uniform(low, high - low) if high - low < 1e-9 else stats.truncnorm(low, high)
 
 
+class _LargeGamma(stats.rv_continuous):
+    """Wilson and Hilferty's form, whose error falls as 1 / a. SciPy's fails below -4.5 sigma."""
+
+    def _score(self, x: Any, a: Any) -> Any:
+        return (np.cbrt(x / a) - 1 + 1 / (9 * a)) * 3 * np.sqrt(a)
+
+    def _cdf(self, x: Any, a: Any) -> Any:
+        return stats.norm.cdf(self._score(x, a))
+
+    def _sf(self, x: Any, a: Any) -> Any:
+        return stats.norm.sf(self._score(x, a))
+
+    def _ppf(self, q: Any, a: Any) -> Any:
+        return a * (1 - 1 / (9 * a) + stats.norm.ppf(q) / (3 * np.sqrt(a))) ** 3
+
+
 SAMPLERS = {
     "exponential": of("exponential", stats.expon()),
     "gumbel": of("gumbel", stats.gumbel_r()),
     "laplace": of("laplace", stats.laplace()),
     **{f"truncated_normal{x}": of("truncated_normal", _truncated(*x), *x) for x in _INTERVALS},
     **{f"gamma({a:g})": of("gamma", stats.gamma(a), a) for a in _SHAPES},
+    "gamma(1e+08)": of("gamma", _LargeGamma(a=0)(1e8), 1e8),
     **{f"loggamma({a:g})": of("loggamma", stats.loggamma(a), a) for a in (1e-4, 2.5)},
     **{f"beta({a:g}, {b:g})": of("beta", stats.beta(a, b), a, b) for a, b in _PAIRS},
     **{f"dirichlet{x}": _dirichlet(*x) for x in [(0.5, 1, 3), (1e-3, 1e-4, 1e-3)]},

@@ -22,6 +22,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.every_jax
 def test_vmap_over_an_explicitly_sharded_argument_equals_the_loop(name):
     expected = [CALLS[name](i) for i in jnp.arange(4)]
     mesh = jax.make_mesh((4,), ("x",), devices=jax.devices("cpu")[:4])

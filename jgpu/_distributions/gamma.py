@@ -36,9 +36,14 @@ def _factors(
     return x, parts.variates(EXPONENTIAL, 2 * second) * jnp.where(a < 1, -1 / a, 0)
 
 
+def _times_exp(x: jax.Array, t: jax.Array) -> jax.Array:
+    """`x * exp(t)`, in two steps, since `exp(t)` may underflow where the product does not."""
+    root = jnp.exp(0.5 * t)
+    return x * root * root
+
+
 def _gamma(parts: Parts, dtype: np.dtype, a: jax.Array) -> jax.Array:
-    x, t = _factors(parts, dtype, a)
-    return x * jnp.exp(t)
+    return _times_exp(*_factors(parts, dtype, a))
 
 
 def _loggamma(parts: Parts, dtype: np.dtype, a: jax.Array) -> jax.Array:
@@ -49,19 +54,23 @@ def _loggamma(parts: Parts, dtype: np.dtype, a: jax.Array) -> jax.Array:
 def _beta(parts: Parts, dtype: np.dtype, a: jax.Array, b: jax.Array) -> jax.Array:
     (x, s), (y, t) = _factors(parts, dtype, a), _factors(parts, dtype, b, second=True)
     top = lax.stop_gradient(jnp.maximum(s, t))
-    x, y = x * jnp.exp(s - top), y * jnp.exp(t - top)
+    s, t = s - top, t - top
+    first, second = _times_exp(x, s), _times_exp(y, t)
     # Each value is found from the nearer end, and so is its derivative.
-    smaller = jnp.where(x < y, x, y) / (x + y)
-    return jnp.where(x < y, smaller, 1 - smaller)
+    low = first < second
+    smaller = _times_exp(jnp.where(low, x, y) / (first + second), jnp.where(low, s, t))
+    return jnp.where(low, smaller, 1 - smaller)
 
 
 def _dirichlet(parts: Parts, dtype: np.dtype, alpha: jax.Array) -> jax.Array:
     x, t = _factors(parts, dtype, alpha)
-    x *= jnp.exp(t - lax.stop_gradient(t.max(-1, keepdims=True)))
+    t -= lax.stop_gradient(t.max(-1, keepdims=True))
+    weights = _times_exp(x, t)
     # As in `_beta`, a value above a half is 1 less the others.
-    total = x.sum(-1, keepdims=True)
-    major = 2 * x > total
-    return jnp.where(major, 1 - jnp.where(major, 0, x).sum(-1, keepdims=True) / total, x / total)
+    total = weights.sum(-1, keepdims=True)
+    major = 2 * weights > total
+    others = jnp.where(major, 0, weights).sum(-1, keepdims=True)
+    return jnp.where(major, 1 - others / total, _times_exp(x / total, t))
 
 
 GAMMA = Distribution("gamma", _dtypes.FLOATS, parameters=(_A,), compose=_gamma)

@@ -54,7 +54,9 @@ def test_every_distribution_is_listed_and_exported():
     assert {case.name for case in CASES} <= set(jgpu.__all__)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, id=c.name, marks=[pytest.mark.every_jax] * c.slow) for c in CASES]
+)
 def test_the_defaults_follow_the_formula(case, x64):
     actual = case.draw(jgpu.key(SEED), (7, 91), offset=OFFSET, stream=2**32 - 2, **case.required)
     first = case.distribution.dtypes[0]

@@ -23,6 +23,23 @@ def test_every_shape_follows_the_formula(dtype, tolerance, with_x64):
         np.testing.assert_allclose(row, expected, rtol=tolerance, atol=tolerance, err_msg=str(a))
 
 
+@pytest.mark.parametrize("name", ["gamma", "beta", "dirichlet"])
+def test_a_value_just_above_the_least_normal_number_does_not_underflow(name):
+    a, size = float(np.float32(0.01)), 2**15
+    if name == "dirichlet":
+        actual = jgpu.dirichlet(KEY, [a, a], size)
+        logs = laws.loggamma(laws.Place(3, model.positions((size, 2)), 0, False), a)
+        expected = special.softmax(logs.astype(float), axis=1)
+    else:
+        shapes = (a, a) if name == "beta" else (a,)
+        actual = getattr(jgpu, name)(KEY, *shapes, size)
+        with np.errstate(over="ignore"):
+            expected = getattr(laws, name)(laws.Place(3, model.positions(size), 0, False), *shapes)
+    near = (expected > 1.2e-38) & (expected < 1e-37)
+    assert near.sum() > 100
+    np.testing.assert_allclose(np.asarray(actual)[near], expected[near].astype(float), rtol=1e-3)
+
+
 def slope(a, x):
     """dx/da at a fixed quantile, from a difference of the density's integral in 40 digits."""
     with mpmath.workdps(40):

@@ -35,6 +35,7 @@ def test_a_uniform_takes_every_value_of_its_interval_and_no_other():
         assert set(bounded.astype(float)) == set(every[(every >= -3) & (every < -1)])
 
 
+@pytest.mark.every_jax
 def test_a_float8_result_comes_from_the_kernel_s_variates_when_it_is_named(kernel):
     key = jgpu.key(1)
     options = {"std": 2, "portable": True, "implementation": "pallas"}

@@ -16,6 +16,7 @@ def key():
 
 
 @pytest.mark.parametrize("shapes", [((), ()), ((5, 1), (7,))], ids=["scalars", "arrays"])
+@pytest.mark.every_jax
 def test_parameters_shift_and_scale_the_standard_variate(key, shapes, implementation, x64):
     rng = np.random.default_rng(0)
     a, b = rng.uniform(-1, 0, shapes[0]), rng.uniform(0.5, 1, shapes[1])

@@ -18,6 +18,7 @@ def block_positions(start, block, whole):
 
 
 @pytest.mark.parametrize("trial", range(8))
+@pytest.mark.every_jax
 def test_a_tile_equals_the_slice(trial, implementation):
     rng = np.random.default_rng(trial)
     rank = 1 + trial % 3

@@ -16,6 +16,7 @@ from tests import model
     ("columns", "stride", "offset"),
     [(12, 16, 2**34 - 20), (13, 13, 8), (34, 41, 2**64 - 9), (35, 36, 4), (3, 8, 12)],
 )
+@pytest.mark.every_jax
 def test_every_form_follows_the_model(target, columns, stride, offset, monkeypatch, with_x64):
     monkeypatch.setattr(xla, "_LARGE", {"cpu": 1, "cuda": 1})
     job = Job(StreamLayout((3, columns), (stride, 1), offset % 4 == 0), NORMAL, np.dtype("f4"))

@@ -124,6 +124,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_jax
 def test_each_kind_of_region_gives_the_same_results(name, kernel, always):
     function, arrays = CASES[name]
     notes = jgpu.explain(function, KEY, *arrays).splitlines()[1:]
