@@ -27,8 +27,11 @@ ANSWERS = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.every_jax
 @pytest.mark.parametrize(("name", "arguments", "expected"), ANSWERS, ids=[x[0] for x in ANSWERS])
 def test_a_seed_keeps_its_values(name, arguments, expected):
     actual = getattr(jgpu, name)(jgpu.key(2026), *arguments).tolist()
-    np.testing.assert_allclose(actual, expected, rtol=1e-5 * isinstance(expected[0], float))
+    # As docs/stream.md promises: absolute for these three, and relative for other floats.
+    kind = "atol" if name in ("gumbel", "laplace", "truncated_normal") else "rtol"
+    tolerance = {"rtol": 0, kind: 1e-5 * isinstance(expected[0], float)}
+    np.testing.assert_allclose(actual, expected, **tolerance)
