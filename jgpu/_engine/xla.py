@@ -119,7 +119,7 @@ class _Rows:
 
         # A reshape that is fused with the blocks flattens the lanes again. Before JAX 0.11 a
         # barrier does not keep it out, but a conditional does.
-        always = _hidden_zero(self.state.ravel()[0].astype(np.uint64)) == 0
+        always = _wide.hidden_zero(self.state.ravel()[0].astype(np.uint64)) == 0
         values = lax.cond(always, blocks, lambda: jnp.zeros((*self.shape, *inner), self.job.dtype))
         return values.reshape(*self.shape, 4 * count)
 
@@ -153,12 +153,12 @@ class _Rows:
         shape = (*self.shape, *inner)
         batch_axes = self.state.ndim - 1
         indices = [lax.broadcasted_iota(np.uint64, shape, axis) for axis in range(len(shape))]
-        zero = _hidden_zero(sum(indices[1:], indices[0])).astype(np.uint32)
+        zero = _wide.hidden_zero(sum(indices[1:], indices[0])).astype(np.uint32)
 
         def word(i: int) -> jax.Array:
             return lax.broadcast_in_dim(self.state[..., i], shape, range(batch_axes)) + zero
 
-        own = _hidden_zero(sum(map(word, range(1, counter.WORDS)), word(0)).astype(np.uint64))
+        own = _wide.hidden_zero(sum(map(word, range(1, counter.WORDS)), word(0)).astype(np.uint64))
         indices = [index + own for index in indices]
         address, coefficients = Address.read(word), self.job.unpack(word, counter.WORDS, shape)
         outer = indices[batch_axes : len(self.shape)]
@@ -177,8 +177,3 @@ def _with_stored_key(state: jax.Array) -> jax.Array:
     """As one array behind a barrier, a key is derived in one launch, and not piece by piece."""
     key = lax.optimization_barrier(_wide.join((state[..., 0], state[..., 1])))
     return jnp.concatenate([jnp.stack(_wide.widen(key), axis=-1), state[..., 2:]], axis=-1)
-
-
-def _hidden_zero(value: jax.Array) -> jax.Array:
-    """A uint64 zero that XLA takes to depend on `value`. The code generator folds it away."""
-    return (value << 32) << 32

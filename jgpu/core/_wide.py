@@ -71,3 +71,9 @@ def long_product(a: jax.Array, b: jax.Array) -> Wide:
     (a0, a1), (b0, b1) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
     middle = a1 * b0 + (a0 * b0 >> 32)
     return a * b, a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & 0xFFFFFFFF)) >> 32)
+
+
+def hidden_zero(value: jax.Array) -> jax.Array:
+    """A zero that XLA takes to depend on an unsigned `value`. The code generator folds it away."""
+    half = 4 * value.dtype.itemsize
+    return (value << half) << half

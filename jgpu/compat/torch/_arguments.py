@@ -29,15 +29,6 @@ def tensor(value: Any, function: str, name: str) -> np.ndarray | jax.Array:
     return array
 
 
-def flag(value: Any, function: str, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(
-            f"{function}: {name} is {_checks.describe(value)}. "
-            "Pass True or False; under jit, list it in static_argnames."
-        )
-    return bool(value)
-
-
 def pack_number(number: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
     """A scalar as the two words of its float64, in which it enters a program with x64 off too."""
     if not isinstance(number, jax.Array):

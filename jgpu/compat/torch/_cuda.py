@@ -95,12 +95,12 @@ class TorchCuda(Generator):
             )
         # Otherwise draws of one size share their indices, which XLA stores and reads back.
         place = lax.iota(np.uint32, size)
-        return place + _hidden_zero(self.offset[0] + place)
+        return place + _wide.hidden_zero(self.offset[0] + place)
 
     def _word(self, thread: jax.Array, index: jax.Array) -> jax.Array:
         """The word that a `thread` draws after `index` others. All three are uint32."""
         # Otherwise XLA stores the keys of Philox's rounds, and every thread loads all twenty.
-        zero = _hidden_zero(thread)
+        zero = _wide.hidden_zero(thread)
         address = [word + zero for word in (*self.seed, *self.offset)]
         with jax.enable_x64(True):
             return pick(_block(address, (index >> 2).astype(np.uint64), thread), index)
@@ -129,11 +129,6 @@ class TorchCuda(Generator):
 
     def _after(self, distance: jax.Array | np.ndarray) -> jax.Array:
         return jnp.stack(_wide.add((self.offset[0], self.offset[1]), (distance[0], distance[1])))
-
-
-def _hidden_zero(word: jax.Array) -> jax.Array:
-    """A zero that XLA takes to depend on `word`. The code generator folds it away."""
-    return (word << 16) << 16
 
 
 def _split(size: int, itemsize: int) -> list[int]:

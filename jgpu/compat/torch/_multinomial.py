@@ -56,7 +56,7 @@ def multinomial(
     array = _arguments.tensor(weights, _FUNCTION, "weights")
     shape = _generator.known_shape(array.shape, _FUNCTION)
     (count,) = _generator.known_shape(_checks.count(count, _FUNCTION, "count"), _FUNCTION)
-    replace = _arguments.flag(replace, _FUNCTION, "replace")
+    replace = _checks.flag(replace, _FUNCTION, "replace")
     if len(shape) not in (1, 2) or not 0 < shape[-1] <= _MOST_CATEGORIES:
         raise ValueError(
             f"{_FUNCTION}: weights has shape {shape}. "

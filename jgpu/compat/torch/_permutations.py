@@ -64,7 +64,7 @@ def loader_order(g: Generator, n: int, *, shuffle: bool = True) -> tuple[jax.Arr
             f"{function}: g is a CUDA generator, but a DataLoader draws from the CPU's. "
             "Pass one made with device='cpu' and the same seed."
         )
-    shuffle = _arguments.flag(shuffle, function, "shuffle")
+    shuffle = _checks.flag(shuffle, function, "shuffle")
     return _loader_order(function, _length(n, function), shuffle, g)
 
 
