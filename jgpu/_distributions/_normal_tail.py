@@ -1,7 +1,5 @@
 """The standard normal's upper tail `Q`, in forms that neither underflow nor cancel."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -11,7 +9,7 @@ from jgpu.core._variates import horner, minus_two_log
 # With Q(x) = exp(-r**2 / 2), Chebyshev fits of r * (r - x) - ln r for all x >= 0, lowest power
 # first. They are in `scale * t - 1`, where t is r**(-1/2) in float32 and r**(-1/4) in float64.
 _SCALE = {4: 2.17017052096417, 8: 2.0833485166741403}
-_FIT = {
+_DISTANCE = {
     4: (
         0.9939274, 0.1699128, 0.07815839, -0.025628163, 0.008070055, 0.0030561525, -0.0098346025,
         0.007596522, -0.00087976817, -0.0046449364, 0.0030863935, 0.0027727897, -0.002552086,
@@ -30,26 +28,46 @@ _FIT = {
         -0.00010181412616609485, 0.0005909736604985888, 4.11009723393005e-05,
     ),
 }  # fmt: skip
-# From which x the asymptotic series is exact, and with how many terms.
-_ASYMPTOTIC = {4: (6.0, 9), 8: (11.0, 15)}
+# Chebyshev fits of (x + 4) * scaled(x) for all x >= 0, in (x - 4) / (x + 4).
+_SCALED = {
+    4: (
+        0.75528514, -0.6078964, 0.3871374, -0.1865268, 0.060396604, -0.007511892, -0.003479831,
+        0.001563337, 0.00013351024, -0.00015712155, -1.6733154e-06,
+    ),
+    8: (
+        0.7552851304157514, -0.6078966419718921, 0.3871374007422269, -0.18652185795965176,
+        0.06039657489034808, -0.007540188966996623, -0.0034796923564507777, 0.0016308184627789688,
+        0.00013334420755153713, -0.00023109498674854848, -1.9076685133202144e-06,
+        3.514498813160344e-05, 7.145802592193101e-07, -5.921289422115028e-06,
+        -6.249141680900659e-07, 1.0242368988565404e-06, 2.6468456126470355e-07,
+        -1.5916439391794904e-07, -7.874694430470838e-08, 1.7419125179458914e-08,
+        1.6051942514282524e-08, -4.1774838524334276e-10, -1.6858481937278877e-09,
+        -1.493647950995503e-10,
+    ),
+}  # fmt: skip
+
+
+def shared(x: jax.Array) -> jax.Array:
+    """A result of 0 or more from a slow operation, for use in several places.
+
+    Before JAX 0.12, a CPU stores such a result, and much before it, unless one operation takes it.
+    """
+    return jnp.maximum(x, 0)
 
 
 def scaled(x: jax.Array) -> jax.Array:
     """`Q(x) * exp(x**2 / 2)`, for x >= 0. JAX's `erfcx` gives 0 where its `erfc` underflows."""
-    start, count = _ASYMPTOTIC[x.dtype.itemsize]
-    z, far = jnp.minimum(x, start) * math.sqrt(0.5), jnp.maximum(x, start)
-    series = [(-1.0) ** n * math.prod(range(1, 2 * n, 2)) for n in range(count)]
-    asymptotic = horner(series, 1 / (far * far)) / (far * math.sqrt(math.tau))
-    return jnp.where(x < start, 0.5 * jnp.exp(z * z) * lax.erfc(z), asymptotic)
+    inverse = shared(1 / (x + 4))
+    return inverse * horner(_SCALED[x.dtype.itemsize], (x - 4) * inverse)
 
 
 def distance(m: jax.Array, mass: jax.Array) -> jax.Array:
     """`x - m` for the x >= 0 that has `Q(x) * exp(m**2 / 2) = mass`."""
     size, rise = m.dtype.itemsize, minus_two_log(mass)
     square = m * m + rise
-    inverse = lax.rsqrt(square)
+    inverse = shared(lax.rsqrt(square))
     t = jnp.sqrt(inverse if size == 4 else jnp.sqrt(inverse))
-    gap = horner(_FIT[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square)
+    gap = horner(_DISTANCE[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square)
     return rise / (square * inverse + m) - gap * inverse
 
 

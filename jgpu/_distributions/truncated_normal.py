@@ -53,7 +53,7 @@ class _Interval(NamedTuple):
         bound = jnp.maximum(bound, -_REACH)
         a, gap = jnp.minimum(bound, _FARTHEST), jnp.minimum(b - jnp.maximum(bound, 0), _REACH)
         m, negative = jnp.maximum(a, 0), jnp.minimum(a, 0)
-        height = jnp.exp(-0.5 * negative * negative)
+        height = _normal_tail.shared(jnp.exp(-0.5 * negative * negative))
         below = height * _normal_tail.scaled(abs(a))
         above = jnp.exp(-gap * (m + 0.5 * gap)) * _normal_tail.scaled(m + gap)
         width, density = gap - negative, height / math.sqrt(math.tau)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jgpu
+from jgpu._distributions import _normal_tail
 from jgpu._distributions.truncated_normal import TRUNCATED_NORMAL
 from jgpu._engine.distribution import Words
 from tests import laws, model
@@ -43,6 +44,14 @@ def test_a_value_is_the_quantile_of_its_word_on_any_interval(dtype, tolerance, w
     spread = np.minimum(upper - lower, 1 / np.maximum(1, np.maximum(lower, -upper)))
     error = np.maximum(abs(actual - expected) - np.spacing(abs(actual)), 0) / spread
     assert error.max() < tolerance, error.max(1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_scaled_tail_is_right_to_a_few_roundings(dtype, with_x64):
+    x = np.concatenate([np.linspace(0, 8, 400), np.geomspace(8, 1e12, 100)]).astype(dtype)
+    with mpmath.workdps(50):
+        exact = [float(mpmath.ncdf(-v) * mpmath.exp(mpmath.mpf(v) ** 2 / 2)) for v in x.tolist()]
+    np.testing.assert_allclose(jax.jit(_normal_tail.scaled)(x), exact, 3 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
