@@ -5,7 +5,7 @@ compiler see that four neighbours share a Philox block, which is worth a factor 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +52,8 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
     # Among several devices every shard must be whole blocks, and all must have the same state.
     blocks = rows.aligned and length % (4 * target.partitions) == 0 and (whole or state.ndim == 1)
     if large and target.platform == "cpu" and blocks:
-        return rows.by_blocks(length // 4).reshape(shape)
+        # Stored in its final shape, the draw lends its buffer to the result that is made of it.
+        return rows.apart(lambda: rows.by_blocks(length // 4).reshape(shape), shape)
     large = large and whole
     if large and target.platform == "cuda" and rows.aligned and 1 < length < 4:
         return _Rows(job, _with_stored_key(state), outer, target).first_block(length).reshape(shape)
@@ -117,11 +118,13 @@ class _Rows:
             # left to do for each lane.
             return pick([self._element(words, i, coefficients) for i in range(4)], lane)
 
-        # A reshape that is fused with the blocks flattens the lanes again. Before JAX 0.11 a
-        # barrier does not keep it out, but a conditional does.
+        # A reshape that is fused with the blocks flattens the lanes again.
+        return self.apart(blocks, (*self.shape, *inner)).reshape(*self.shape, 4 * count)
+
+    def apart(self, values: Callable[[], jax.Array], shape: Shape) -> jax.Array:
+        """`values()`, fused with nothing after it. Before JAX 0.11, a CPU fuses past a barrier."""
         always = _wide.hidden_zero(self.state.ravel()[0].astype(np.uint64)) == 0
-        values = lax.cond(always, blocks, lambda: jnp.zeros((*self.shape, *inner), self.job.dtype))
-        return values.reshape(*self.shape, 4 * count)
+        return lax.cond(always, values, lambda: jnp.zeros(shape, self.job.dtype))
 
     def by_shifted_blocks(self, length: int) -> jax.Array:
         """Whole blocks, moved to where each row starts in its first, and then the last columns."""

@@ -46,6 +46,11 @@ def mosaic(job):
     return kernels.mosaic_text(functools.partial(job.layout.kernel, job), state())
 
 
+def kept_apart(jaxpr):
+    (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
+    return cond.params["branches"][1]
+
+
 def test_nothing_of_philox_is_computed_apart_for_a_whole_row():
     text = lowered(vector(64, aligned=True), CUDA, 8).compile().as_text()
     sizes = re.findall(r"= u(?:32|64)\[([\d,]*)\]\S* (?:multiply|xor)\(", text)
@@ -75,9 +80,23 @@ def test_a_cpu_keeps_its_lanes_behind_a_conditional():
 def test_a_cpu_selects_its_lane_last():
     job = vector(1024, NORMAL, F32, aligned=True)
     jaxpr = jax.make_jaxpr(functools.partial(job.layout.xla, job, target=CPU))(state())
-    (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
-    assert cond.params["branches"][1].eqns[-1].params.get("name") == "_where"
+    assert kept_apart(kept_apart(jaxpr)).eqns[-1].params.get("name") == "_where"
     assert str(jaxpr).count(" sqrt ") == 4
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda key, x: x + 0.1 * jgpu.normal(key, x.shape, x.dtype),
+        lambda key, x: jgpu.normal(key, mean=x, std=0.1),
+        lambda key, x: jgpu.truncated_normal(key, x, 2),
+    ],
+    ids=["a sum", "an array mean", "an array bound"],
+)
+def test_a_cpu_makes_its_result_in_the_buffer_of_the_noise(program):
+    key = jax.device_put(jgpu.key(0), jax.devices("cpu")[0])
+    x = jax.ShapeDtypeStruct((256, 256), F32, sharding=key.sharding)
+    assert jax.jit(program).lower(key, x).compile().memory_analysis().temp_size_in_bytes < 2**12
 
 
 def test_each_cpu_of_several_has_whole_blocks_where_the_shards_allow():
@@ -120,9 +139,8 @@ def test_a_cpu_keeps_a_long_finish_out_of_its_loop_over_blocks():
     layout, packed = StreamLayout((1024,), (1,), aligned=True), (F32,) * 9
     job = Job(layout, TRUNCATED_NORMAL, F32, packed=packed)
     jaxpr = jax.make_jaxpr(functools.partial(layout.xla, job, target=CPU))(state(words=14))
-    (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
     assert " rsqrt" in str(jaxpr)
-    assert " rsqrt" not in str(cond)
+    assert " rsqrt" not in str(kept_apart(jaxpr))
 
 
 def test_a_rejection_stores_none_of_its_invariants():
