@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jgpu._engine.distribution import Words
-from jgpu.core._variates import horner, log_remainder, nearer_end, positive_uniform
+from jgpu.core._variates import horner, log_remainder, nearer_end, positive_uniform, reusable
 
 # The least mean that takes rejection.
 LARGE = 10
@@ -94,7 +94,7 @@ def propose(
 
     def proposal(first: jax.Array, second: jax.Array) -> Proposal:
         v = first.astype(integer).astype(np.float64) * 2.0**-bits + 2.0 ** -(bits + 1)
-        u, steepness = v + jnp.where(v < 0, 0.5, -0.5), 1 / abs(v)
+        u, steepness = v + jnp.where(v < 0, 0.5, -0.5), reusable(1 / abs(v))
         x = (2 * a * steepness + b) * u + fraction + shift
         possible = (x >= fraction - mean) & (x < room + 1) & (abs(x) < 2.0 ** (bits - 2))
         x = jnp.where(possible, x, 0)
@@ -114,9 +114,9 @@ def log_weight(count: jax.Array, excess: jax.Array, mean: jax.Array, words: Word
     """
     real = real_dtype(words)
     j, gap = count.astype(real) + 1, (excess + 1).astype(real)
-    y = gap / mean.astype(real)
+    y = reusable(gap / mean.astype(real))
     start, terms = _STIRLING_FROM[real.itemsize]
-    inverse = 1 / j
+    inverse = reusable(1 / j)
     stirling = inverse * horner(_STIRLING[:terms], inverse * inverse)
     for n in range(1, start):
         exact = math.lgamma(n) - (n - 0.5) * math.log(n) + n - 0.5 * math.log(math.tau)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jgpu.core._variates import horner, minus_two_log
+from jgpu.core._variates import horner, minus_two_log, reusable
 
 # With Q(x) = exp(-r**2 / 2), Chebyshev fits of r * (r - x) - ln r for all x >= 0, lowest power
 # first. They are in `scale * t - 1`, where t is r**(-1/2) in float32 and r**(-1/4) in float64.
@@ -47,17 +47,9 @@ _SCALED = {
 }  # fmt: skip
 
 
-def shared(x: jax.Array) -> jax.Array:
-    """A result of 0 or more from a slow operation, for use in several places.
-
-    Before JAX 0.12, a CPU stores such a result, and much before it, unless one operation takes it.
-    """
-    return jnp.maximum(x, 0)
-
-
 def scaled(x: jax.Array) -> jax.Array:
     """`Q(x) * exp(x**2 / 2)`, for x >= 0. JAX's `erfcx` gives 0 where its `erfc` underflows."""
-    inverse = shared(1 / (x + 4))
+    inverse = reusable(1 / (x + 4))
     return inverse * horner(_SCALED[x.dtype.itemsize], (x - 4) * inverse)
 
 
@@ -65,7 +57,7 @@ def distance(m: jax.Array, mass: jax.Array) -> jax.Array:
     """`x - m` for the x >= 0 that has `Q(x) * exp(m**2 / 2) = mass`."""
     size, rise = m.dtype.itemsize, minus_two_log(mass)
     square = m * m + rise
-    inverse = shared(lax.rsqrt(square))
+    inverse = reusable(lax.rsqrt(square))
     t = jnp.sqrt(inverse if size == 4 else jnp.sqrt(inverse))
     gap = horner(_DISTANCE[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square)
     return rise / (square * inverse + m) - gap * inverse

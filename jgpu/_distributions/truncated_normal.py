@@ -27,7 +27,7 @@ from jgpu._engine.distribution import (
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
-from jgpu.core._variates import nearer_end
+from jgpu.core._variates import nearer_end, reusable
 
 # No value lies further than this from m.
 _REACH = 12.0
@@ -53,7 +53,7 @@ class _Interval(NamedTuple):
         bound = jnp.maximum(bound, -_REACH)
         a, gap = jnp.minimum(bound, _FARTHEST), jnp.minimum(b - jnp.maximum(bound, 0), _REACH)
         m, negative = jnp.maximum(a, 0), jnp.minimum(a, 0)
-        height = _normal_tail.shared(jnp.exp(-0.5 * negative * negative))
+        height = reusable(jnp.exp(-0.5 * negative * negative))
         below = height * _normal_tail.scaled(abs(a))
         above = jnp.exp(-gap * (m + 0.5 * gap)) * _normal_tail.scaled(m + gap)
         width, density = gap - negative, height / math.sqrt(math.tau)

@@ -217,6 +217,14 @@ def horner(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
     return total
 
 
+def reusable(x: jax.Array) -> jax.Array:
+    """A quotient, root or exponential that is used in several places, and is not -inf.
+
+    Before JAX 0.12, a CPU stores such a result, and much before it, unless one operation takes it.
+    """
+    return jnp.maximum(x, np.finfo(x.dtype).min)
+
+
 def _types(x: jax.Array) -> tuple[int, np.dtype, np.dtype]:
     """The width of `x` in bits, and the float and signed types of that width."""
     size = x.dtype.itemsize
