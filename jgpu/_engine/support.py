@@ -36,7 +36,7 @@ def why_xla(job: Job[Layout], batch: Shape, target: Target) -> str | None:
     if job.dtype == bool:
         return "the kernel stores bytes, and turning those into bools takes another pass"
     if not job.layout.kernel_pays(math.prod(batch)):
-        return "the draw is too small to gain from the kernel"
+        return "the draw is too small to gain from the kernel, or of a kind not known to gain"
     return why_unchecked(job)
 
 
