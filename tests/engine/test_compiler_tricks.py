@@ -209,6 +209,13 @@ def test_whole_blocks_go_from_registers_to_memory_four_at_a_time():
     assert "bar.sync" in staged
 
 
+@pytest.mark.slow
+def test_the_threads_of_a_rejection_wait_for_each_other_after_each_vote():
+    draw = functools.partial(jgpu.poisson, lam=4, shape=512, implementation="pallas")
+    # Each of two methods has a loop. Its vote takes two barriers itself, and is given a third.
+    assert kernels.mosaic_text(draw, jgpu.key(0)).count("bar.sync") == 2 * 3
+
+
 def test_the_kernel_has_its_lanes_on_an_axis_and_one_high_word_where_it_may():
     kernels.require_mosaic()
 

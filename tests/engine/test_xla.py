@@ -25,3 +25,11 @@ def test_every_form_follows_the_model(target, columns, stride, offset, monkeypat
     p = model.positions((3, stride), offset)[:, :columns]
     for seed in 1, 2:
         model.assert_matches(actual[seed - 1], "normal", seed, p, 7)
+
+
+@pytest.mark.parametrize("first", [2**32 - 8, 2**32 - 4, 2**32])
+def test_columns_on_both_sides_of_2_to_the_32_follow_the_model(first, with_x64):
+    job = Job(StreamLayout((2**33,), (1,), aligned=True), NORMAL, np.dtype("f4"))
+    columns = jax.jit(lambda state: xla._Rows(job, state, 0, Target("cuda")).columns(first, 8))
+    actual = columns(np.uint32([1, 0, 0, 0, 7]))
+    model.assert_matches(actual, "normal", 1, model.positions(8, first), 7)
