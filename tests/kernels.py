@@ -68,11 +68,15 @@ def gpu_or_interpreter():
     def store_matrix(out, start, matrix):
         out[pl.ds(start, matrix.size)] = matrix.reshape(-1)
 
+    def store_bools(out, start, values, threads):
+        out[pl.ds(start, values.size)] = values
+
     with contextlib.ExitStack() as stack:
         if not ON_GPU:
             stack.enter_context(plgpu.force_gpu_interpret_mode())
             stack.enter_context(mock.patch("jgpu.compat._kernel._store_matrix", store_matrix))
             # Nor can it run inline code, and its functions are accurate without.
+            stack.enter_context(mock.patch("jgpu._engine.mosaic._store_bools", store_bools))
             exact = mock.patch("jgpu._fuse.tiles._exact", lambda _, *call: plainly(*call))
             stack.enter_context(exact)
         yield

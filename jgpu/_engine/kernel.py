@@ -53,7 +53,7 @@ def _fill_rows(job: Job[Positions], states: jax.Array, length: int) -> jax.Array
     def body(index: list[jax.Array], state_ref: Any, out_ref: Any, *shared: Any) -> None:
         row, column = index[0], spans.column(index[1])
         values = spans.values(job, lambda word: state_ref[row, word], column, hardware, *shared)
-        out_ref[pl.ds(row * length + column, spans.span)] = values.astype(out_ref.dtype)
+        mosaic.store(out_ref, row * length + column, values, spans.threads)
 
     outputs, shared = [(rows * length, job.dtype)], spans.shared(job)
     (values,) = mosaic.launch(

@@ -8,7 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import arith
 
 # In one program.
 THREADS = 128
@@ -28,8 +32,8 @@ def launch(
 ) -> list[jax.Array]:
     """The `outputs`, filled by `body(index, *operand_refs, *output_refs, *shared_refs)`.
 
-    `index` is the program's int64 place in `grid`. Mosaic cannot store bools, so the body converts
-    each value to its reference's dtype. With `hardware`, functions such as `log` are one opcode.
+    `index` is the program's int64 place in `grid`. Only `store` can write an output of bools, and
+    shared memory holds them as bytes. With `hardware`, functions such as `log` are one opcode.
     A body that `reduces` a value across its threads needs barriers, as shared memory does.
     """
 
@@ -38,7 +42,7 @@ def launch(
 
     values = plgpu.kernel(
         jgpu_kernel,
-        out_type=[jax.ShapeDtypeStruct((size,), storable(dtype)) for size, dtype in outputs],
+        out_type=[jax.ShapeDtypeStruct((size,), dtype) for size, dtype in outputs],
         scratch_types=[plgpu.SMEM((size,), storable(dtype)) for size, dtype in shared],
         grid=(math.prod(grid),),
         grid_names=("program",),
@@ -50,8 +54,28 @@ def launch(
         ),
     )(*operands)
     # XLA fails to compile an update-slice that it fuses with the kernel whose result it updates.
-    values = lax.optimization_barrier(values)
-    return [value.astype(dtype) for value, (_, dtype) in zip(values, outputs, strict=True)]
+    return list(lax.optimization_barrier(values))
+
+
+def store(ref: Any, start: jax.Array, values: jax.Array, threads: Any) -> None:
+    """Write a vector, which is spread over `threads`, to an output from `start` on."""
+    if ref.dtype == bool:
+        _store_bools(ref, start, values, threads)
+    else:
+        ref[pl.ds(start, len(values))] = values.astype(ref.dtype)
+
+
+def _store_bools(ref: Any, start: jax.Array, values: jax.Array, threads: Any) -> None:
+    """A bool is a bit to Mosaic and a byte to XLA, so the output is written as bytes."""
+
+    @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), plgpu.Layout.WG_SPLAT(()), threads))
+    def write(_: Any, ref: Any, start: Any, values: Any) -> None:
+        kind = ir.MemRefType.get(ref.type.shape, values.mlir_dtype)
+        whole = mgpu.utils.ptr_as_memref(mgpu.utils.memref_ptr(ref), kind)
+        first = arith.index_cast(ir.IndexType.get(), start.registers.item())
+        values.store_untiled(mgpu.memref_slice(whole, mgpu.ds(first, *values.shape)))
+
+    write(ref, start, values.astype(np.uint8))
 
 
 def storable(dtype: np.dtype) -> np.dtype:

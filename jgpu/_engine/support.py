@@ -33,8 +33,6 @@ def why_xla(job: Job[Layout], batch: Shape, target: Target) -> str | None:
     """Why a result that is stored comes from XLA, or None where it comes from the kernel."""
     if reason := why_no_kernel(job, batch, target):
         return reason
-    if job.dtype == bool:
-        return "the kernel stores bytes, and turning those into bools takes another pass"
     if not job.layout.kernel_pays(math.prod(batch)):
         return "the draw is too small to gain from the kernel, or of a kind not known to gain"
     return why_unchecked(job)

@@ -196,7 +196,8 @@ class _Program:
 
     def _store(self, ref: Any, row: jax.Array, index: Index, value: jax.Array) -> None:
         start = row * self.spans.length + self.spans.column(index[-1])
-        ref[pl.ds(start, self.spans.span)] = tiles.pin(value.astype(ref.dtype), self.spans.threads)
+        threads = self.spans.threads
+        mosaic.store(ref, start, tiles.pin(value, threads), threads)
 
     def _lanes(self) -> jax.Array:
         return plgpu.broadcasted_iota(np.int32, (self.spans.span,), 0, layout=self.spans.threads)

@@ -53,8 +53,8 @@ def check_traffic(
         if (count := math.prod(region.shape[axis] for axis in reduction.axes)) < _LEAST_REDUCED:
             raise Unfusable(f"it reduces only {count} values to one")
     dtypes = [dtype_of(atom) for atom in (*arrays, *region.stored)]
-    if np.dtype(bool) in dtypes:
-        raise Unfusable("a kernel would need another pass to read or write its bools")
+    if np.dtype(bool) in map(dtype_of, arrays):
+        raise Unfusable("a kernel would need another pass to read its bools")
     random_words = sum(1 + job.wide for job in region.jobs)
     if sum(dtype.itemsize for dtype in dtypes) >= _MEMORY_BOUND * random_words:
         raise Unfusable("memory sets its speed, and XLA makes one pass too")

@@ -54,7 +54,7 @@ class Program:
         shape = self.lanes, len(values)
         start = self.out_start + row * self.job.layout.row_length + column
         if len(values) == 1:
-            self.out[pl.ds(start, self.lanes)] = values[0]
+            mosaic.store(self.out, start, values[0], self.threads)
             return
         place = plgpu.broadcasted_iota(np.int32, shape, 1, layout=_side_by_side(len(values)))
         turns = lax.broadcast_in_dim(values[0], shape, (0,))

@@ -79,7 +79,7 @@ def assert_equals_the_cpu_form(form, job, states):
     expected = jax.jit(functools.partial(job.layout.xla, job, target=Target("cpu")))(states)
     actual = jax.jit(functools.partial(form, job))(states)
     assert actual.dtype == expected.dtype == job.dtype
-    if job.dtype.kind in "iu":
+    if job.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected, strict=True)
         return
     tolerance = {"float32": 1e-5, "float64": 1e-13, "float16": 1e-3, "bfloat16": 8e-3}

@@ -3,6 +3,7 @@
 XLA simplifies a program alike for every device, so the CPU's compiler stands in for the GPU's.
 """
 
+import dataclasses
 import functools
 import re
 
@@ -49,6 +50,16 @@ def mosaic(job):
 def kept_apart(jaxpr):
     (cond,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "cond")
     return cond.params["branches"][1]
+
+
+def test_a_kernel_writes_bools_with_no_pass_after_it():
+    kernels.require_mosaic()
+    odd = dataclasses.replace(BITS, finish=lambda dtype, word: word & 1 == 1)
+    job = vector(1024, odd, np.dtype(bool), aligned=True)
+    traced = jax.jit(functools.partial(job.layout.kernel, job)).trace(state())
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert re.search(r"custom_call @mosaic_gpu.*-> tensor<1024xi1>", text)
+    assert "memref<1024xi8>" in mosaic(job)
 
 
 def test_nothing_of_philox_is_computed_apart_for_a_whole_row():

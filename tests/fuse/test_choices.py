@@ -13,7 +13,7 @@ from tests import kernels
 
 N = 2**24
 KEY = jgpu.key(0)
-HALF, SINGLE = (jax.ShapeDtypeStruct((N,), dtype) for dtype in (jnp.bfloat16, jnp.float32))
+HALF, SINGLE, MASK = (jax.ShapeDtypeStruct((N,), t) for t in (jnp.bfloat16, jnp.float32, bool))
 pytestmark = pytest.mark.usefixtures("on_an_h100")
 
 
@@ -37,7 +37,8 @@ def launches(function, *args, **options):
         (lambda k, x: jnp.tan(jgpu.normal(k, N)), None, "XLA fuses the `tan` after it"),
         (lambda k, x: noisy(k, x[::-1]), HALF, "XLA fuses the `rev` before it"),
         (lambda k, x: (z := jgpu.normal(k, N)) - z.mean(), None, "XLA fuses the `sub` after it"),
-        (lambda k, x: jgpu.normal(k, N) > 0, None, "another pass to read or write its bools"),
+        (lambda k, x: jgpu.normal(k, N) > 0, None, "one kernel, with gt"),
+        (lambda k, x: x & (jgpu.normal(k, N) > 0), MASK, "another pass to read its bools"),
         (lambda k, x: jgpu.normal(k, (N, 17)).sum(1), None, "rows of 17, too short"),
         (lambda k, x: jgpu.normal(k, (2, N)).sum(0), None, "reduces only 2 values"),
         (jgpu.fill_normal, SINGLE, "one kernel, alone"),

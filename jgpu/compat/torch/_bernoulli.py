@@ -20,11 +20,9 @@ from jgpu.compat.torch._cpu import TorchCpu
 from jgpu.compat.torch._cuda import CudaLayout, TorchCuda
 
 _FUNCTION = f"{_settings.MODULE}.bernoulli"
-# In bytes, since the engine leaves bools to XLA, which computes each of this layout's blocks anew
-# for each of its four values.
 BERNOULLI = Distribution(
     "bernoulli",
-    (np.dtype(np.uint8),),
+    (np.dtype(bool),),
     lambda words: unit(words.own()),
     lambda dtype, u, p: u < p,
     (Parameter("p", example=0.3, least=0, most=1),),
@@ -98,8 +96,7 @@ def cuda_mask(
 ) -> tuple[jax.Array, TorchCuda]:
     """The flat `bernoulli_(p)` of a float32 scalar, in a tensor of this `itemsize`."""
     call = Call(function, BERNOULLI, size, BERNOULLI.dtypes[0])
-    mask, following = g._fill(call, [p], CudaLayout, 1, itemsize)
-    return mask.astype(bool), following
+    return g._fill(call, [p], CudaLayout, 1, itemsize)
 
 
 @_generator.compiled(0)
