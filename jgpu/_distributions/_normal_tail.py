@@ -59,7 +59,7 @@ def distance(m: jax.Array, mass: jax.Array) -> jax.Array:
     square = m * m + rise
     inverse = reusable(lax.rsqrt(square))
     t = jnp.sqrt(inverse if size == 4 else jnp.sqrt(inverse))
-    gap = horner(_DISTANCE[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square)
+    gap = horner(_DISTANCE[size], _SCALE[size] * t - 1) - 0.25 * minus_two_log(square, short=True)
     return rise / (square * inverse + m) - gap * inverse
 
 

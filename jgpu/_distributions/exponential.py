@@ -11,18 +11,19 @@ from jgpu._engine.distribution import Distribution, Words
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
-from jgpu.core._variates import horner, log, positive_uniform
+from jgpu.core._variates import horner, minus_two_log, positive_uniform
 
-# -ln(1 - d) / d for d < 1/16, by the size of the word.
-_SERIES = {size: [1 / n for n in range(1, terms + 1)] for size, terms in ((4, 6), (8, 13))}
+# -ln(1 - d) / d for d < 1/16, in float32.
+_SERIES = [1 / n for n in range(1, 7)]
 
 
 def _variate(words: Words) -> jax.Array:
     word = words.own()
     # Near 1, rounding `u` loses the smallest values, and `1 - u` from the word's complement not.
     u, d = positive_uniform(word), positive_uniform(~word)
-    far = -log(u, words.hardware)
-    return jnp.where(d < 1 / 16, d * horner(_SERIES[word.dtype.itemsize], d), far)
+    if words.hardware:
+        return jnp.where(d < 1 / 16, d * horner(_SERIES, d), -jnp.log(u))
+    return 0.5 * minus_two_log(u, rest=d)
 
 
 def _keep_positive_and_finite(dtype: np.dtype, x: jax.Array) -> jax.Array:

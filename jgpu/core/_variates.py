@@ -148,7 +148,7 @@ def half_angle_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> j
     quarters, negate = fold_angle(y, False)
     v = quarters.astype(np.float32) * 2.0**-31
     s, c = v * horner(_HALF_SINE, v * v), horner(_HALF_COSINE, v * v)
-    r = jnp.sqrt(minus_two_log(positive_uniform(x), _SHORT_LOG))
+    r = jnp.sqrt(minus_two_log(positive_uniform(x), short=True))
     r = jnp.where(negate, -r, r)
     return _choose(cosine, r - r * s * s, r * s * c)
 
@@ -169,16 +169,21 @@ def radius(u: jax.Array) -> jax.Array:
     return jnp.sqrt(minus_two_log(u))
 
 
-def minus_two_log(u: jax.Array, series: Sequence[float] | None = None) -> jax.Array:
-    """`-2 ln u` in plain arithmetic, which a CPU vectorises where it might not a logarithm."""
+def minus_two_log(u: jax.Array, *, short: bool = False, rest: jax.Array | None = None) -> jax.Array:
+    """`-2 ln u` in plain arithmetic, which a CPU vectorises where it might not a logarithm.
+
+    A `short` float32 one is right to 1e-6. `rest` is `1 - u`, where that has more digits than `u`.
+    """
     width, real, signed = _types(u)
     shift = np.finfo(real).nmant
     # u = (1 + f) * 2**exponent, with 1 + f within a factor of sqrt(2) of 1.
     bits = lax.bitcast_convert_type(u, signed)
     exponent = (bits - np.array(math.sqrt(0.5), real).view(signed)[()]) >> shift
     f = lax.bitcast_convert_type(bits - (exponent << shift), real) - 1
+    f = f if rest is None else jnp.where(rest < 0.25, -rest, f)
     octaves = exponent.astype(np.int32).astype(real)
-    return f * horner(series or _LOG[width], f) - octaves * math.log(4)
+    series = _SHORT_LOG if short and width == 32 else _LOG[width]
+    return f * horner(series, f) - octaves * math.log(4)
 
 
 def sine(word: jax.Array, cosine: jax.Array | bool) -> jax.Array:
