@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jax.sharding import AxisType, PartitionSpec
@@ -19,6 +20,10 @@ from jgpu._engine.job import Job, Layout, Target
 # The name of the function that `jit` compiles for a draw.
 PROGRAM = "jgpu_draw"
 launch_p = Primitive("jgpu_launch")
+# From Hopper on, XLA starts a kernel before the last one's stores are visible, and has it wait. But
+# it also declares the kernel's operands constant, so the assembler may load them before the wait.
+# This undoes that declaration, in each fusion that ends with one of a draw's own operations.
+_LOAD_AFTER_THE_WAIT = {"xla.no_invariant_operands": ",".join(map(str, range(32)))}
 
 
 def launch(
@@ -99,9 +104,10 @@ def _lower(platform: str, ctx: Any, *inputs: Any, job: Job[Any], implementation:
     kernel = support.takes_kernel(job, ctx.avals_in[0].shape[:-1], target, implementation)
 
     def form(state: jax.Array, *operands: jax.Array) -> list[jax.Array]:
-        if kernel:
-            return [job.layout.kernel(job, state, *operands)]
-        return [job.layout.xla(job, state, target, *operands)]
+        with set_xla_metadata(**_LOAD_AFTER_THE_WAIT if platform == "cuda" else {}):
+            if kernel:
+                return [job.layout.kernel(job, state, *operands)]
+            return [job.layout.xla(job, state, target, *operands)]
 
     return lower_plainly(form, ctx, inputs, kernel=kernel)
 

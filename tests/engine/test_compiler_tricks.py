@@ -227,6 +227,14 @@ def test_the_threads_of_a_rejection_wait_for_each_other_after_each_vote():
     assert kernels.mosaic_text(draw, jgpu.key(0)).count("bar.sync") == 2 * 3
 
 
+@pytest.mark.parametrize("platform", ["cuda", "cpu"])
+def test_a_gpu_may_not_take_the_operands_of_a_draw_for_constants(platform):
+    traced = jax.jit(lambda key: jgpu.exponential(key, 64)).trace(jgpu.key(0))
+    lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+    marked = {"xla.no_invariant_operands" in line for line in lines if "stablehlo.multiply" in line}
+    assert marked == {platform == "cuda"}
+
+
 def test_the_kernel_has_its_lanes_on_an_axis_and_one_high_word_where_it_may():
     kernels.require_mosaic()
 
