@@ -1,7 +1,7 @@
 """Whether a region's kernel would beat XLA.
 
-The kernel's arithmetic is about twice as fast as XLA's, and both move memory equally fast. So it
-wins where arithmetic is the cost, provided that it moves no array that XLA would not.
+The kernel's float arithmetic is about twice as fast as XLA's, and both move memory equally fast. So
+it wins where that is the cost, provided that it moves no array that XLA would not.
 """
 
 import math
@@ -55,6 +55,8 @@ def check_traffic(
     dtypes = [dtype_of(atom) for atom in (*arrays, *region.stored)]
     if np.dtype(bool) in map(dtype_of, arrays):
         raise Unfusable("a kernel would need another pass to read its bools")
+    if len(region.jobs) > 1 and all(dtype_of(e.outvars[0]).kind in "biu" for e in region.eqns):
+        raise Unfusable("it has several draws and no floats, and XLA is as fast at integers")
     random_words = sum(1 + job.wide for job in region.jobs)
     if sum(dtype.itemsize for dtype in dtypes) >= _MEMORY_BOUND * random_words:
         raise Unfusable("memory sets its speed, and XLA makes one pass too")
