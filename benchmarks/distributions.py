@@ -29,7 +29,6 @@ class _Draw:
     targets: tuple[float, ...]  # On a GPU, against jax.random and torch.
     span: tuple[float, float] = (0, 1)
     dtype: str = "float32"
-    loops: bool = False
 
 
 def _dropout_both_ways(random: Any, key: jax.Array, x: jax.Array) -> Any:
@@ -86,8 +85,8 @@ def _looping(size: int) -> dict[str, _Draw]:
         for number in spans["numbers"]:
             fixed = functools.partial(lambda c, r, key, x: in_jax(r, key, c), number)
             span = number, number
-            draws[name.format(number)] = _Draw(fixed, in_torch, shape, targets, span, loops=True)
-        each = _Draw(in_jax, in_torch, shape, targets, spans["array"], loops=True)
+            draws[name.format(number)] = _Draw(fixed, in_torch, shape, targets, span)
+        each = _Draw(in_jax, in_torch, shape, targets, spans["array"])
         return draws | {name.format("array"): each}
 
     shape = (size,)
@@ -147,13 +146,6 @@ def rows(size: int) -> list[Row]:
     return [row for name, draw in draws.items() for row in _rows(name, draw)]
 
 
-class _Kernels:
-    """jgpu, with each function's kernel asked for by name."""
-
-    def __getattr__(self, name: str) -> Any:
-        return functools.partial(getattr(jgpu, name), implementation="pallas")
-
-
 def _rows(name: str, draw: _Draw) -> list[Row]:
     def arguments() -> tuple[jax.Array, jax.Array]:
         x = jax.random.uniform(jax.random.key(1), draw.shape, draw.dtype, *draw.span)
@@ -172,13 +164,8 @@ def _rows(name: str, draw: _Draw) -> list[Row]:
     others = {"torch": peers.torch_call(in_torch, device)} if draw.in_torch else {}
     if device == "cpu":
         return [Row(name, plain | others, {"jax.random": _CPU_TARGET})]
-    fastest = contender(_Kernels()) if draw.loops else contender(jgpu, jgpu.fuse)
     targets = dict(zip(("jax.random", "torch"), draw.targets, strict=False))
     return [
         Row(name, plain, {"jax.random": 1}),
-        Row(
-            f"{'pallas' if draw.loops else 'fuse'}: {name}",
-            plain | others | {"jgpu": fastest},
-            targets,
-        ),
+        Row(f"fuse: {name}", plain | others | {"jgpu": contender(jgpu, jgpu.fuse)}, targets),
     ]

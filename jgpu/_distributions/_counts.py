@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jgpu._engine.distribution import Words
+from jgpu._engine.rejection import Method
 from jgpu.core._variates import horner, log_remainder, nearer_end, positive_uniform, reusable
 
 # The least mean that takes rejection.
@@ -46,6 +47,10 @@ def real_dtype(words: Words) -> np.dtype:
     return np.dtype(f"f{words.block[0].dtype.itemsize}")
 
 
+def methods(inversion: Callable[..., Any], rejection: Callable[..., Any]) -> tuple[Method, Method]:
+    return Method(inversion, misses=0), Method(rejection, misses=0.2)
+
+
 def method(valid: jax.Array, mean: jax.Array) -> jax.Array:
     """0 for inversion, 1 for rejection, and -1 for neither."""
     return jnp.where(valid, (mean >= LARGE).astype(np.int32), -1)
@@ -62,10 +67,10 @@ def invert(words: Words, ratio: Callable[[int], jax.Array]) -> tuple[jax.Array, 
         terms.append(terms[-1] * ratio(k))
     above = list(itertools.accumulate(reversed(terms)))
     mass = abs(v) * above.pop()
-    # The median is at most LARGE.
-    lower = sum((mass > total).astype(np.int32) for total in itertools.accumulate(terms[:LARGE]))
-    upper = sum((mass < total).astype(np.int32) for total in above)
-    count = jnp.where(v < 0, upper, lower)
+    # The median is at most LARGE. A GPU adds floats in other units than those that compare.
+    lower = sum((mass > total).astype(np.float32) for total in itertools.accumulate(terms[:LARGE]))
+    upper = sum((mass < total).astype(np.float32) for total in above)
+    count = jnp.where(v < 0, upper, lower).astype(np.int32)
     return count, count >= 0
 
 

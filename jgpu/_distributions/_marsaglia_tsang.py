@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jgpu._engine.distribution import Rejection, Words
+from jgpu._engine.distribution import Words
 from jgpu._engine.finishing import Parts
+from jgpu._engine.rejection import Method, Rejection
 from jgpu.core._variates import horner, log, log_remainder, normal_variate, positive_uniform
 
 # From this shape the derivative is a series. JAX's own takes ever more steps, and loses digits.
@@ -33,7 +34,10 @@ def _attempts(words: Words, a: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
     return [attempt(False), attempt(True)]
 
 
-_GAMMA = Rejection((_attempts,), lambda dtype, a: jnp.where((a >= 1) & (a < np.inf), 0, -1))
+METHOD = Method(_attempts, misses=0.05)
+_GAMMA = Rejection(
+    (METHOD,), lambda dtype, a: jnp.where((a >= 1) & (a < np.inf), 0, -1), ((1.0,), (300.0,))
+)
 
 
 def gamma(parts: Parts, a: jax.Array, second: bool) -> jax.Array:

@@ -11,10 +11,11 @@ from jax.typing import ArrayLike, DTypeLike
 from jgpu import _dtypes
 from jgpu._checks import Integer, ShapeLike
 from jgpu._distributions import _counts, _whole
-from jgpu._engine.distribution import Distribution, Parameter, Rejection, Words
+from jgpu._engine.distribution import Distribution, Parameter, Words
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.finishing import Parts
 from jgpu._engine.offsets import Offset
+from jgpu._engine.rejection import Rejection
 from jgpu._engine.sharding import OutSharding
 from jgpu.core._variates import log
 
@@ -64,7 +65,9 @@ def _rejection(words: Words, n: jax.Array, *p: jax.Array) -> list[tuple[jax.Arra
     return [(_successes(x.k, n, *p), accepted(x)) for x in proposals]
 
 
-_SAMPLER = Rejection((_inversion, _rejection), _choose)
+_SAMPLER = Rejection(
+    _counts.methods(_inversion, _rejection), _choose, ((20, 0.25, 0.0), (120, 0.625, 0.0))
+)
 
 
 def _operands(dtype: np.dtype, function: str, n: Any, p: Any) -> Sequence[Any]:

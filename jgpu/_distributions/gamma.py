@@ -5,6 +5,7 @@ That exponent is kept apart until the last step, since the factor may underflow.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +16,29 @@ from jax.typing import ArrayLike, DTypeLike
 from jgpu import _checks, _dtypes
 from jgpu._checks import Integer, ShapeLike
 from jgpu._distributions import _marsaglia_tsang
+from jgpu._distributions._marsaglia_tsang import METHOD
 from jgpu._distributions.exponential import EXPONENTIAL
-from jgpu._engine.distribution import Distribution, Parameter
+from jgpu._engine.distribution import Distribution, Parameter, Words
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.finishing import Parts
 from jgpu._engine.offsets import Offset, Tile
+from jgpu._engine.rejection import Rejection
 from jgpu._engine.sharding import OutSharding
 
 # Between these no exponent and no sum of two values overflows in float32.
 _A = Parameter("a", example=0.75, least=1e-36, most=1e36)
+
+
+def _is_valid(a: jax.Array) -> jax.Array:
+    return (a >= _A.least) & (a <= _A.most)
+
+
+def _raised(a: jax.Array) -> jax.Array:
+    return jnp.where(a < 1, a + 1, a)
+
+
+def _exponent(e: jax.Array, a: jax.Array) -> jax.Array:
+    return e * jnp.where(a < 1, -1 / a, 0)
 
 
 def _factors(
@@ -31,9 +46,9 @@ def _factors(
 ) -> tuple[jax.Array, jax.Array]:
     """`x` and `t`, such that `x * exp(t)` is a gamma value."""
     a = a.astype(_dtypes.working(dtype))
-    a = a + jnp.where((a >= _A.least) & (a <= _A.most), a.dtype.type(0), np.nan)
-    x = _marsaglia_tsang.gamma(parts, jnp.where(a < 1, a + 1, a), second)
-    return x, parts.variates(EXPONENTIAL, 2 * second) * jnp.where(a < 1, -1 / a, 0)
+    a = a + jnp.where(_is_valid(a), a.dtype.type(0), np.nan)
+    x = _marsaglia_tsang.gamma(parts, _raised(a), second)
+    return x, _exponent(parts.variates(EXPONENTIAL, 2 * second), a)
 
 
 def _times_exp(x: jax.Array, t: jax.Array) -> jax.Array:
@@ -42,8 +57,33 @@ def _times_exp(x: jax.Array, t: jax.Array) -> jax.Array:
     return x * root * root
 
 
+def _finish(x: jax.Array, words: Words, a: jax.Array) -> jax.Array:
+    return jnp.where(x < 0, np.nan, _times_exp(x, _exponent(EXPONENTIAL.variate(words), a)))
+
+
+_WHOLE = Rejection(
+    (METHOD._replace(tries=lambda words, a: METHOD.tries(words, _raised(a))),),
+    lambda dtype, a: jnp.where(_is_valid(a), 0, -1),
+    examples=((0.5,), (1.0,), (300.0,)),
+    unfinished=lambda a: jnp.where(_is_valid(a), a, 0) < 1,
+    finish=_finish,
+)
+
+
+@jax.custom_jvp
+def _in_one_launch(parts: Parts, a: jax.Array) -> jax.Array:
+    return parts.outcomes(_WHOLE, "f", a)
+
+
+@_in_one_launch.defjvp
+def _by_factors(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    parts, a = primals
+    _, tangent = jax.jvp(lambda a: _times_exp(*_factors(parts, a.dtype, a)), (a,), tangents[1:])
+    return _in_one_launch(parts, a), tangent
+
+
 def _gamma(parts: Parts, dtype: np.dtype, a: jax.Array) -> jax.Array:
-    return _times_exp(*_factors(parts, dtype, a))
+    return _in_one_launch(parts, a.astype(_dtypes.working(dtype)))
 
 
 def _loggamma(parts: Parts, dtype: np.dtype, a: jax.Array) -> jax.Array:

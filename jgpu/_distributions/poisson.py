@@ -13,10 +13,11 @@ from jax.typing import ArrayLike, DTypeLike
 from jgpu import _dtypes
 from jgpu._checks import Integer, ShapeLike
 from jgpu._distributions import _counts
-from jgpu._engine.distribution import Distribution, Parameter, Rejection, Words
+from jgpu._engine.distribution import Distribution, Parameter, Words
 from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.finishing import Parts
 from jgpu._engine.offsets import Offset
+from jgpu._engine.rejection import Rejection
 from jgpu._engine.sharding import OutSharding
 from jgpu.core._variates import log
 
@@ -53,7 +54,7 @@ def _sampler(largest: float) -> Rejection:
         mean = _counts.join(*lam)
         return _counts.method((mean >= 0) & (mean <= largest), mean)
 
-    return Rejection((_inversion, _rejection), choose)
+    return Rejection(_counts.methods(_inversion, _rejection), choose, ((4.0, 0.0), (14.5, 0.0)))
 
 
 def _operands(dtype: np.dtype, function: str, lam: Any) -> Sequence[Any]:

@@ -101,23 +101,6 @@ class Parameter:
         return None
 
 
-@dataclass(frozen=True, eq=False)
-class Rejection:
-    """A sampler that tries again, with a new block, until it accepts an *outcome* of 0 or more.
-
-    Its functions are elementwise, run in XLA and in a kernel, and are traced with x64 on.
-
-    Attributes:
-        methods: Each takes `(words, *operands)` to a list of `(outcome, accepted)`, for as many
-            tries as it makes of one block.
-        choose: `(dtype, *operands)` to the number of an element's method, or to -1 if the operands
-            are bad. The outcome is then -1. A method must soon accept wherever it is chosen.
-    """
-
-    methods: tuple[Callable[..., Sequence[tuple[jax.Array, jax.Array]]], ...]
-    choose: Callable[..., jax.Array]
-
-
 def in_working_dtype(dtype: np.dtype, *values: Any) -> Sequence[Any]:
     """Each value at the precision of the arithmetic. A complex one stays complex."""
     return [v.astype(dtype if v.dtype.kind == "c" else _dtypes.working(dtype)) for v in values]

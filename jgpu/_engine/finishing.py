@@ -1,7 +1,7 @@
 """From a job and its operands to its values, and their derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,9 +11,10 @@ from jax import lax
 
 from jgpu import _dtypes
 from jgpu._engine.dispatch import launch
-from jgpu._engine.distribution import Distribution, Rejection, in_working_dtype
+from jgpu._engine.distribution import Distribution, in_working_dtype
 from jgpu._engine.job import Job, pack
-from jgpu._engine.rounds import FIRST_PAGE, RoundsLayout
+from jgpu._engine.rejection import FIRST_PAGE, Rejection
+from jgpu._engine.rounds import RoundsLayout
 from jgpu.core._wide import Word
 
 # What a kernel can store. It would saturate a float8 where XLA does not.
@@ -32,13 +33,14 @@ def values(
     return _values(job, implementation, address, lax.stop_gradient(operands))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Parts:
     """What a composed law draws from. Each part has the job's positions, and its width of word."""
 
-    job: Job[Any]
+    job: Job[Any] = field(metadata={"static": True})
     address: Sequence[Word]
-    implementation: str | None
+    implementation: str | None = field(metadata={"static": True})
 
     def variates(self, distribution: Distribution, page: int) -> jax.Array:
         """Another distribution's variates, from the words on `page`."""

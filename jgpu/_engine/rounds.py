@@ -1,10 +1,6 @@
-"""A `Layout` for samplers that reject: each position has a block of its own for every round.
+"""A `Layout` for samplers that reject: each position has a block of its own for every round."""
 
-An element that is still pending holds `-2 - method`, so the least of a group says whether any is
-left, and which method it waits for.
-"""
-
-from collections.abc import Callable, Sequence
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,14 +11,16 @@ from jax import lax
 
 from jgpu._engine import counter
 from jgpu._engine.counter import Address
-from jgpu._engine.distribution import Rejection, Words
+from jgpu._engine.distribution import Words
 from jgpu._engine.job import Job, Target
 from jgpu._engine.positions import Positions
+from jgpu._engine.rejection import PAGES_A_ROUND, Method, Rejection, accept
 from jgpu.core import _wide
 
-# The pages below are the stream's own. A round has two pages for each of an element's two outcomes.
-FIRST_PAGE = 4
-_PAGES_A_ROUND = np.uint32(4)
+# The kernel is faster at any size, but it takes seconds to compile.
+_KERNEL_ELEMENTS = 2**22
+# The kernel draws a shorter row as one of a whole program's length.
+_KERNEL_ROW = 512
 
 
 @dataclass(frozen=True)
@@ -39,17 +37,33 @@ class RoundsLayout(Positions):
         if 0 in shape:
             return jnp.zeros(shape, job.dtype)
 
-        def inputs(page: jax.Array) -> tuple[Words, Sequence[jax.Array]]:
-            # Tied to the round, what follows from these is not moved out of the loop and stored.
-            page, held, given = lax.optimization_barrier((page, state, operands))
+        def locate(state: jax.Array) -> tuple[Address, jax.Array]:
             indices = [lax.broadcasted_iota(np.uint64, shape, i) for i in range(batch, len(shape))]
             address = Address.read(
-                lambda i: lax.broadcast_in_dim(held[..., i], shape, range(batch))
+                lambda i: lax.broadcast_in_dim(state[..., i], shape, range(batch))
             )
-            place = _wide.widen(address.start + counter.distance(indices, self.strides))
-            return Words(address.encrypt(place, page, job.wide, target.multiply), 0), given
+            return address, address.start + counter.distance(indices, self.strides)
 
-        return self.settle(job, inputs, operands, lambda x: jnp.broadcast_to(x, shape))
+        outcomes = jnp.broadcast_to(self.rejection.start(job.dtype, operands), shape)
+        for pending, method in self.rejection.in_order():
+
+            def attempt(carry: Any, pending: int = pending, method: Method = method) -> Any:
+                # Tied to the round, what follows from these is not stored before the loop.
+                page, held, given = lax.optimization_barrier((carry[0], state, operands))
+                address, position = locate(held)
+                block = address.encrypt(_wide.widen(position), page, job.wide, target.multiply)
+                tries = method.tries(Words(block, 0), *given)
+                return page + PAGES_A_ROUND, accept(carry[1], pending, tries)
+
+            def waits(carry: Any, pending: int = pending) -> jax.Array:
+                return carry[1].min() == pending
+
+            _, outcomes = lax.while_loop(waits, attempt, (jnp.uint32(job.page), outcomes))
+        if not self.rejection.finish:
+            return outcomes
+        address, position = locate(state)
+        block = address.block(position >> 2, 0, job.wide, target.multiply)
+        return self.rejection.finish(outcomes, Words(block, position), *operands)
 
     def kernel(self, job: Job[Any], state: jax.Array, *operands: jax.Array) -> jax.Array:
         from jgpu._engine import rounds_kernel
@@ -57,30 +71,24 @@ class RoundsLayout(Positions):
         return rounds_kernel.run(job, state, operands)
 
     def kernel_pays(self, batch: int) -> bool:
-        # Until this kernel has been run and timed on a GPU, it runs only where it is named.
-        return False
+        return self.row_length >= _KERNEL_ROW and batch * math.prod(self.shape) >= _KERNEL_ELEMENTS
 
-    def settle(
-        self,
-        job: Job[Any],
-        inputs: Callable[[jax.Array], tuple[Words, Sequence[jax.Array]]],
-        operands: Sequence[jax.Array],
-        spread: Callable[[jax.Array], jax.Array],
-    ) -> jax.Array:
-        """A group's outcomes, from each page's `inputs`. `spread` gives an array its form."""
-        outcomes = spread((-2 - self.rejection.choose(job.dtype, *operands)).astype(job.dtype))
-        for number, method in reversed(list(enumerate(self.rejection.methods))):
+    def probe(self) -> tuple["RoundsLayout", np.ndarray]:
+        address = [0x243F6A88, 0x85A308D3, *_wide.widen(3 * 2**34 - 101), 7]
+        return _Probe((1100,), (1,), rejection=self.rejection), np.array([address], np.uint32)
 
-            def waits(carry: Any, pending: int = -2 - number) -> jax.Array:
-                return carry[1].min() == pending
 
-            def attempt(carry: Any, pending: int = -2 - number, method: Any = method) -> Any:
-                page, outcomes = carry
-                words, given = inputs(page)
-                for outcome, accepted in method(words, *given):
-                    taken = accepted & (outcomes == pending)
-                    outcomes = jnp.where(taken, outcome.astype(job.dtype), outcomes)
-                return page + _PAGES_A_ROUND, spread(outcomes)
+class _Probe(RoundsLayout):
+    """Its elements take turns among the rejection's examples."""
 
-            _, outcomes = lax.while_loop(waits, attempt, (jnp.uint32(job.page), outcomes))
-        return outcomes
+    def xla(self, job: Job[Any], state: jax.Array, target: Target, *_: Any) -> jax.Array:
+        return super().xla(job, state, target, *self._operands(job))
+
+    def kernel(self, job: Job[Any], state: jax.Array, *_: Any) -> jax.Array:
+        return super().kernel(job, state, *self._operands(job))
+
+    def _operands(self, job: Job[Any]) -> list[jax.Array]:
+        columns = (
+            np.resize(x, (1, *self.shape)) for x in zip(*self.rejection.examples, strict=True)
+        )
+        return [jnp.asarray(x, f"{x.dtype.kind}{job.dtype.itemsize}") for x in columns]

@@ -1,12 +1,20 @@
-"""Rejection in a Mosaic GPU kernel, where a program stops as soon as its own tile is done."""
+"""Rejection in a Mosaic GPU kernel, where a program stops as soon as its own tile is done.
 
+A tile is several *slices*, and each thread has one element of each. In a step, every thread works
+on the first of its own elements that is pending, so a rejection costs one slice's work and not the
+tile's. A method that seldom misses first goes through the slices in order, which is cheaper still.
+Others skip that, since Mosaic's time to compile grows with the square of a kernel's length.
+"""
+
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
@@ -14,23 +22,25 @@ from jgpu._engine import kernel, mosaic
 from jgpu._engine.counter import Address
 from jgpu._engine.distribution import Words
 from jgpu._engine.job import Job
+from jgpu._engine.mosaic import THREADS
+from jgpu._engine.rejection import PAGES_A_ROUND, Method, accept
 from jgpu.core import _wide
 
-# A tile takes as many rounds as its slowest element, so a small one wastes least.
-_TILE = kernel.LEAST_TILE
+_SLICES = 8
+_SELDOM = 0.1
+Slices = list[jax.Array]
 
 
 def run(job: Job[Any], state: jax.Array, operands: Sequence[jax.Array]) -> jax.Array:
     """The outcomes for each of the states `uint32[*batch, words]`, in one launch."""
-    layout, hardware = job.layout, not job.wide
+    layout, size = job.layout, _SLICES * THREADS
     shape = (*state.shape[:-1], *layout.shape)
     if 0 in shape:
         return jnp.zeros(shape, job.dtype)
     states = kernel.row_states(layout, state)
     # Mosaic has no masked store, so a row too short for one program is drawn longer and cut.
-    rows, length = len(states), max(layout.row_length, _TILE)
-    spans, threads = kernel.Spans(length, _TILE, _TILE), mosaic.in_turns((_TILE,), 1)
-    outer = state.ndim - 1 + layout.outer_axes
+    rows, length = len(states), max(layout.row_length, size)
+    spans, outer = kernel.Spans(length, size, size), state.ndim - 1 + layout.outer_axes
 
     def flat(x: jax.Array) -> jax.Array:
         """One value for each row, or else for each element."""
@@ -39,29 +49,115 @@ def run(job: Job[Any], state: jax.Array, operands: Sequence[jax.Array]) -> jax.A
         whole = jnp.broadcast_to(x, shape).reshape(rows, -1)
         return jnp.pad(whole, ((0, 0), (0, length - layout.row_length)), "edge").ravel()
 
-    def spread(x: jax.Array) -> jax.Array:
-        return plgpu.layout_cast(jnp.broadcast_to(x, (_TILE,)), threads)
-
     def body(index: list[jax.Array], state_ref: Any, *refs: Any) -> None:
         row, column = index[0], spans.column(index[1])
-        tile = pl.ds(row * length + column, _TILE)
-        given = [
-            spread(ref[row])
-            if ref.shape == (rows,)
-            else plgpu.load(ref.at[tile], layout=threads, optimized=False)
-            for ref in refs[:-1]
-        ]
+
+        def part(number: Any) -> Any:
+            return pl.ds(row * length + column + jnp.int64(number) * THREADS, THREADS)
+
+        def reader(ref: Any) -> Callable[[Any], jax.Array]:
+            if ref.shape == (rows,):
+                shared = _spread(ref[row])
+                return lambda _: shared
+            return lambda n: plgpu.load(ref.at[part(n)], layout=_threads(), optimized=False)
+
         address = Address.read(lambda word: state_ref[row, word])
-        steps = plgpu.broadcasted_iota(np.uint32, (_TILE,), 0, layout=threads)
-        place = _wide.widen(address.start + column.astype(np.uint64) + steps.astype(np.uint64))
-
-        def of_round(page: jax.Array) -> tuple[Words, Sequence[jax.Array]]:
-            return Words(address.encrypt(place, page, job.wide), 0, hardware), given
-
-        refs[-1][tile] = layout.settle(job, of_round, given, spread)
+        address = address._replace(start=address.start + column.astype(np.uint64))
+        for number, values in enumerate(_Tile(job, address, [*map(reader, refs[:-1])]).values()):
+            refs[-1][part(number)] = values
 
     inputs, outputs = [states, *map(flat, operands)], [(rows * length, job.dtype)]
     (values,) = mosaic.launch(
-        body, inputs, (rows, spans.count), outputs, hardware=hardware, reduces=True
+        body, inputs, (rows, spans.count), outputs, hardware=not job.wide, reduces=True
     )
     return values.reshape(rows, length)[:, : layout.row_length].reshape(shape)
+
+
+class _Tile:
+    """The elements from `address` on. Each of `readers` gives an operand's slice of a number."""
+
+    def __init__(
+        self, job: Job[Any], address: Address, readers: Sequence[Callable[[Any], jax.Array]]
+    ) -> None:
+        self.job, self.address, self.readers = job, address, readers
+
+    def values(self) -> Slices:
+        rejection, given = self.job.layout.rejection, [*map(self._operands, range(_SLICES))]
+        outcomes = [_spread(rejection.start(self.job.dtype, each)) for each in given]
+        for pending, method in rejection.in_order():
+            outcomes = self._settle(pending, method, outcomes)
+        if not rejection.finish:
+            return outcomes
+        left = [-rejection.unfinished(*each).astype(np.int32) for each in given]
+        return _each_if(_least(left) < 0, self._finish, outcomes)
+
+    def _settle(self, pending: int, method: Method, outcomes: Slices) -> Slices:
+        first_page = np.uint32(self.job.page)
+
+        def tries(number: jax.Array, page: Any, operands: Slices) -> Any:
+            block = self.address.encrypt(_wide.widen(self._position(number)), page, self.job.wide)
+            return method.tries(Words(block, 0, not self.job.wide), *operands)
+
+        def first_try(number: jax.Array, outcome: jax.Array) -> jax.Array:
+            only = tries(number, first_page, self._operands(number))[:1]
+            return accept(outcome, pending, only)
+
+        def step(carry: tuple[jax.Array, Slices]) -> tuple[jax.Array, Slices]:
+            page, outcomes = carry
+            number = _spread(np.int32(_SLICES))
+            for i in reversed(range(_SLICES)):
+                number = jnp.where(outcomes[i] == pending, np.int32(i), number)
+            operands = [_select(number, [*map(read, range(_SLICES))]) for read in self.readers]
+            waiting = _spread(self.job.dtype.type(pending))
+            outcome = accept(waiting, pending, tries(number, page, operands))
+            page = jnp.where(outcome == pending, page + PAGES_A_ROUND, first_page)
+            outcomes = [jnp.where(number == i, outcome, x) for i, x in enumerate(outcomes)]
+            return _spread(page), [*map(_spread, outcomes)]
+
+        if method.misses < _SELDOM:
+            outcomes = _each_if(_least(outcomes) == pending, first_try, outcomes)
+        if not method.misses:
+            return outcomes
+        start = _spread(first_page), outcomes
+        return lax.while_loop(lambda carry: _least(carry[1]) == pending, step, start)[1]
+
+    def _finish(self, number: jax.Array, outcome: jax.Array) -> jax.Array:
+        position, wide = self._position(number), self.job.wide
+        words = Words(self.address.block(position >> 2, 0, wide), position, not wide)
+        return self.job.layout.rejection.finish(outcome, words, *self._operands(number))
+
+    def _operands(self, number: Any) -> Slices:
+        return [read(number) for read in self.readers]
+
+    def _position(self, number: jax.Array) -> jax.Array:
+        thread = plgpu.broadcasted_iota(np.uint32, (THREADS,), 0, layout=_threads())
+        return self.address.start + (number.astype(np.uint32) * THREADS + thread).astype(np.uint64)
+
+
+def _each_if(wanted: jax.Array, function: Callable[..., jax.Array], slices: Slices) -> Slices:
+    """`function(number, slice)` of every slice, compiled once: the slices pass it in a ring."""
+
+    def step(number: jax.Array, ring: Slices) -> Slices:
+        return [*ring[1:], _spread(function(number, ring[0]))]
+
+    return lax.fori_loop(np.int32(0), wanted.astype(np.int32) * len(slices), step, slices)
+
+
+def _select(number: jax.Array, slices: Slices) -> jax.Array:
+    """Each thread's element of the slice with its `number`, or of the first if there is none."""
+    chosen = slices[0]
+    for i, values in enumerate(slices):
+        chosen = chosen if values is slices[0] else jnp.where(number == i, values, chosen)
+    return chosen
+
+
+def _least(slices: Slices) -> jax.Array:
+    return _spread(functools.reduce(jnp.minimum, slices)).min()
+
+
+def _threads() -> Any:
+    return mosaic.in_turns((THREADS,), 1)
+
+
+def _spread(x: Any) -> jax.Array:
+    return plgpu.layout_cast(jnp.broadcast_to(x, (THREADS,)), _threads())

@@ -34,7 +34,7 @@ def why_xla(job: Job[Layout], batch: Shape, target: Target) -> str | None:
     if reason := why_no_kernel(job, batch, target):
         return reason
     if not job.layout.kernel_pays(math.prod(batch)):
-        return "the draw is too small to gain from the kernel, or of a kind not known to gain"
+        return "the draw is too small to gain from the kernel"
     return why_unchecked(job)
 
 

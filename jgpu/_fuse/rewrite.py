@@ -16,6 +16,7 @@ from jax.interpreters import mlir
 from jgpu._engine import dispatch, support
 from jgpu._engine.dispatch import launch_p
 from jgpu._engine.job import Target
+from jgpu._engine.rounds import RoundsLayout
 from jgpu._fuse import cost, graph, region
 from jgpu._fuse.graph import Atom, Graph
 from jgpu._fuse.loop import Loop
@@ -75,17 +76,7 @@ class Rewrite:
         """The equations of a draw's region, and what replaces them if anything does."""
         job, batch = draw.params["job"], shape_of(draw.invars[0])[:-1]
         if not region.is_draw(draw):
-            implementation = draw.params["implementation"]
-            kernel = support.takes_kernel(job, batch, target, implementation)
-            why = (
-                f"{implementation=}"
-                if implementation == "xla"
-                else "its layout or dtype cannot fuse"
-            )
-            self.notes.append(
-                f"{_name(draw)}: {'its own kernel' if kernel else 'XLA'}, because {why}"
-            )
-            return [draw], None
+            return [draw], self._alone(draw, target)
         members = region.grow(whole, draw)
         found = region.from_members(whole, members)
         try:
@@ -105,6 +96,19 @@ class Rewrite:
             return members, None
         self._note_kernel(found, members, "")
         return members, merged
+
+    def _alone(self, draw: JaxprEqn, target: Target) -> JaxprEqn | None:
+        """What replaces a draw that no region can hold. XLA cannot fuse one that loops either."""
+        job, batch = draw.params["job"], shape_of(draw.invars[0])[:-1]
+        named = draw.params["implementation"]
+        implementation = named or ("fastest" if isinstance(job.layout, RoundsLayout) else None)
+        kernel = support.takes_kernel(job, batch, target, implementation)
+        why = "implementation='xla'" if named == "xla" else "its layout or dtype cannot fuse"
+        self.notes.append(f"{_name(draw)}: {'its own kernel' if kernel else 'XLA'}, because {why}")
+        if not kernel or named:
+            return None
+        self._kernels += 1
+        return draw.replace(params={"job": job, "implementation": implementation})
 
     def _rewrite_bodies(self, eqn: JaxprEqn, target: Target) -> JaxprEqn:
         name = eqn.primitive.name

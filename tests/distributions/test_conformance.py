@@ -116,7 +116,7 @@ def test_a_large_draw_follows_the_formula_on_the_backend_that_is_chosen(case, ke
     key, draw = jgpu.key(SEED), jgpu.fuse(lambda key: case.draw(key, 2**23, **case.examples))
     compiled = jax.jit(draw).lower(key).compile()
     actual = compiled(key)
-    assert case.loops or "mosaic_gpu" in compiled.as_text()
+    assert ("mosaic_gpu" in compiled.as_text()) == (case.distribution.name != "randint")
     # Where a float decides, one element in a million may go the other way.
     first = 2**23 - 2**12 if case.loops else 0
     case.check(actual[first:], SEED, model.positions(2**23)[first:], **case.examples)

@@ -222,9 +222,9 @@ def test_whole_blocks_go_from_registers_to_memory_four_at_a_time():
 
 @pytest.mark.slow
 def test_the_threads_of_a_rejection_wait_for_each_other_after_each_vote():
-    draw = functools.partial(jgpu.poisson, lam=4, shape=512, implementation="pallas")
-    # Each of two methods has a loop. Its vote takes two barriers itself, and is given a third.
-    assert kernels.mosaic_text(draw, jgpu.key(0)).count("bar.sync") == 2 * 3
+    draw = functools.partial(jgpu.gamma, a=4, shape=512, implementation="pallas")
+    # Three votes take two barriers each. The others are Mosaic's own, which a loop needs.
+    assert kernels.mosaic_text(draw, jgpu.key(0)).count("bar.sync") > 3 * 2 + 1
 
 
 @pytest.mark.parametrize("platform", ["cuda", "cpu"])

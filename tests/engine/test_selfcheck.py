@@ -100,8 +100,11 @@ def test_a_probe_meets_what_its_variant_must_handle_and_nothing_else(aligned, ma
         lambda key: jgpu.uniform(key, LARGE, "bfloat16", 1, 2),
         lambda key: jgpu.lognormal(key, LARGE + 1, offset=jgpu.bits(key)[()] * 0),
         lambda _: torch.uniform(torch.generator(0, device="cuda", gpu="H100"), LARGE, "float16"),
+        pytest.param(lambda key: jgpu.gamma(key, 2, LARGE), marks=pytest.mark.slow),
+        pytest.param(lambda key: jgpu.poisson(key, 2, LARGE), marks=pytest.mark.slow),
+        pytest.param(lambda key: jgpu.binomial(key, 2, 0.5, LARGE), marks=pytest.mark.slow),
     ],
-    ids=["direct", "staged", "torch"],
+    ids=["direct", "staged", "torch", "gamma", "poisson", "binomial"],
 )
 def test_the_real_kernels_pass(draw, kernel):
     job = kernels.jobs(draw, jgpu.key(0))[-1]

@@ -39,6 +39,7 @@ def launches(function, *args, **options):
         (lambda k, x: (z := jgpu.normal(k, N)) - z.mean(), None, "XLA fuses the `sub` after it"),
         (lambda k, x: jgpu.normal(k, N) > 0, None, "one kernel, with gt"),
         (lambda k, x: x & (jgpu.normal(k, N) > 0), MASK, "another pass to read its bools"),
+        (lambda k, x: jgpu.randint(k, N, 0, 9), None, "XLA is as fast at integers"),
         (lambda k, x: jgpu.normal(k, (N, 17)).sum(1), None, "rows of 17, too short"),
         (lambda k, x: jgpu.normal(k, (2, N)).sum(0), None, "reduces only 2 values"),
         (jgpu.fill_normal, SINGLE, "one kernel, alone"),
@@ -49,6 +50,16 @@ def launches(function, *args, **options):
 def test_explain_says_what_is_lowered(function, x, said):
     assert said in jgpu.explain(function, KEY, x)
     assert launches(jgpu.fuse(function), KEY, x) == ("one kernel" in said)
+
+
+@pytest.mark.slow
+def test_a_large_draw_that_loops_gets_its_own_kernel():
+    def gamma(size):
+        return lambda key: jgpu.gamma(key, 2.5, size).sum()
+
+    assert "its own kernel" in jgpu.explain(gamma(N), KEY)
+    assert [launches(jgpu.fuse(gamma(size)), KEY) for size in (N, 4096)] == [1, 0]
+    assert launches(gamma(N), KEY) == 0
 
 
 def test_an_array_that_may_be_updated_in_place_is_left_to_xla():
