@@ -56,7 +56,7 @@ X = jax.ShapeDtypeStruct((2**26,), np.float32)
         (lambda key: jgpu.normal(key, X.shape, std=2), 1),
         (lambda key: jgpu.normal(key, (2, 2**25), mean=np.ones((2, 1))), 0),
         (lambda key: jgpu.normal(key, X.shape, implementation="xla"), 0),
-        (lambda key: jgpu.bernoulli(key, 0.1, X.shape), 0),
+        (lambda key: jgpu.bernoulli(key, 0.1, X.shape), 1),
         (lambda key: jgpu.normal(key, X.shape, "float8_e5m2"), 0),
     ],
 )
