@@ -77,7 +77,7 @@ def gpu_or_interpreter():
             stack.enter_context(mock.patch("jgpu.compat._kernel._store_matrix", store_matrix))
             # Nor can it run inline code, and its functions are accurate without.
             stack.enter_context(mock.patch("jgpu._engine.mosaic._store_bools", store_bools))
-            exact = mock.patch("jgpu._fuse.tiles._exact", lambda _, *call: plainly(*call))
+            exact = mock.patch("jgpu._fuse.tiles.exact", lambda _, *call: plainly(*call))
             stack.enter_context(exact)
         yield
 

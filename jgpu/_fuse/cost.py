@@ -21,6 +21,8 @@ _LOOP_ELEMENTS = 2**20
 _MEMORY_BOUND = 8
 # A shorter reduction has a result worth fusing with what follows, which only XLA can.
 _LEAST_REDUCED = 16
+# For one particle in one step. Mosaic's time to compile grows with the square of a kernel's length.
+_MOST_OPERATIONS = 1200
 # XLA keeps the operands and results of these in memory. It fuses most others with their neighbours.
 _STORING = {
     *("cond", "jit", "remat2", "scan", "shard_map", "while"),
@@ -34,6 +36,11 @@ _FREE = {"pvary", "reshape", "squeeze"}
 def check_size(region: Region) -> None:
     if math.prod(region.shape) < (_LOOP_ELEMENTS if region.direction else _ELEMENTS):
         raise Unfusable("it is too small to gain from a kernel")
+
+
+def check_length(operations: int) -> None:
+    if operations > _MOST_OPERATIONS:
+        raise Unfusable(f"the {operations} operations of a step would take too long to compile")
 
 
 def check_traffic(

@@ -1,7 +1,8 @@
 """A `scan` as one region, whose carry stays in registers.
 
-The body has two parts. What has the draws' shape is the region. The *side* is the rest, such as
-keys, counters and rates: it is worked out for all steps at once, before the kernel starts.
+The body has two parts. What has the draws' shape, or the axis of its particles, is the region. The
+*side* is the rest, such as shared keys, counters and rates: it is worked out for all steps at once,
+before the kernel starts.
 """
 
 import math
@@ -15,16 +16,19 @@ from jax.extend.core import JaxprEqn, Var
 
 from jgpu._checks import Shape
 from jgpu._fuse import graph as graphs
-from jgpu._fuse import operations
-from jgpu._fuse.graph import Graph, variables
+from jgpu._fuse import particles
+from jgpu._fuse.graph import Atom, Graph, variables
+from jgpu._fuse.operations import DTYPES
 from jgpu._fuse.region import (
     Carry,
+    Input,
     Region,
     Unfusable,
     dtype_of,
     inputs_of,
     is_draw,
     is_elementwise,
+    is_key,
     shape_of,
 )
 
@@ -43,7 +47,8 @@ class Loop:
     kept: Sequence[bool]
 
     @classmethod
-    def of(cls, scan: JaxprEqn) -> "Loop":
+    def of(cls, scan: JaxprEqn, *, of_particles: bool) -> "Loop | None":
+        """The loop as elementwise work, or as particles' if its draws' shape has any."""
         body, steps = graphs.inline(scan.params["jaxpr"], one_device=True), scan.params["length"]
         constants, count, _ = (len(group) for group in scan.params["ft_in"].unpack())
         carries = list(map(Carry, body.invars[constants:], body.outvars[:count]))
@@ -56,11 +61,16 @@ class Loop:
             if fault:
                 raise Unfusable(reason)
         shape = max(shapes, key=math.prod)
-        graph = Graph(body.eqns, body.outvars)
-        members = [eqn for eqn in body.eqns if is_elementwise(eqn, shape)]
-        kept = [shape_of(c.var) == shape and dtype_of(c.var) in operations.DTYPES for c in carries]
+        if not of_particles:
+            members = [eqn for eqn in body.eqns if is_elementwise(eqn, shape)]
+            kept = [shape_of(c.var) == shape and dtype_of(c.var) in DTYPES for c in carries]
+        elif size := particles.count(shape):
+            members = [eqn for eqn in body.eqns if particles.is_own_work(eqn, size)]
+            shape, kept = (size,), [particles.holds(carry.var, size) for carry in carries]
+        else:
+            return None
         held = [carry for carry, keep in zip(carries, kept, strict=True) if keep]
-        inside = {eqn.outvars[0] for eqn in members} | {carry.var for carry in held}
+        inside = {var for eqn in members for var in eqn.outvars} | {carry.var for carry in held}
         others = [eqn for eqn in body.eqns if eqn not in members]
         for eqn in others:
             if not inside.isdisjoint(variables(eqn.invars)):
@@ -69,7 +79,11 @@ class Loop:
         outputs = body.outvars[count:]
         stored = [y for y in variables(outputs) if y in inside]
         read = [atom for carry in held for atom in (carry.var, carry.following)]
-        inputs = inputs_of(graph, members, shape, read)
+        if of_particles:
+            members = particles.with_packing(body.eqns, members, *shape)
+            inputs = _as_they_are(members, read)
+        else:
+            inputs = inputs_of(Graph(body.eqns, body.outvars), members, shape, read)
         wanted = [x.source for x in inputs] + [y for y in variables(outputs) if y not in inside]
         wanted += [c.following for c, keep in zip(carries, kept, strict=True) if not keep]
         side = graphs.needed(others, wanted)
@@ -85,7 +99,7 @@ class Loop:
             for x in inputs
         ]
         direction = -1 if scan.params["reverse"] else 1
-        region = Region((steps, *shape), inputs, members, stored, (), held, direction)
+        region = Region((steps, *shape), inputs, members, stored, (), held, direction, of_particles)
         return cls(body, side, region, constants, kept)
 
     def run(self, kernel: Any, *operands: jax.Array) -> list[jax.Array]:
@@ -115,7 +129,7 @@ class Loop:
             return [read(x.source) for x in region.inputs], [read(y) for y in plain]
 
         stacked |= history
-        axes = [0 if x.spread[0] > 1 else None for x in region.inputs]
+        axes = [0 if x.moves else None for x in region.inputs]
         inputs, side_outputs = jax.vmap(
             lambda *each: step(dict(zip(stacked, each, strict=True))),
             out_axes=(axes, 0),
@@ -126,10 +140,17 @@ class Loop:
         return finals + [next(results if inside else sides) for inside in in_region]
 
 
+def _as_they_are(eqns: Sequence[JaxprEqn], more: Sequence[Atom]) -> list[Input]:
+    """What `eqns` read from outside, and `more`."""
+    made = {var for eqn in eqns for var in eqn.outvars}
+    read = dict.fromkeys(variables([*(atom for eqn in eqns for atom in eqn.invars), *more]))
+    return [Input(var, var, ()) for var in read if var not in made]
+
+
 def _check_mappable(eqn: JaxprEqn) -> None:
     """Raise unless `vmap` over the steps gives what the loop would."""
-    keys = {str(dtype_of(v)) for v in (*eqn.invars, *eqn.outvars)}
-    other_keys = any(name.startswith("key<") and name != "key<fry>" for name in keys)
+    atoms = *eqn.invars, *eqn.outvars
+    other_keys = any(str(dtype_of(x)).startswith("key<") and not is_key(x) for x in atoms)
     nested = any(True for _ in core.jaxprs_in_params(eqn.params))
     if other_keys or nested or eqn.primitive.name == "rng_bit_generator":
         raise Unfusable(f"its body has a `{eqn.primitive.name}` that must go step by step")
@@ -139,4 +160,4 @@ def _check_small(values: set[Var], shape: Shape, steps: int) -> None:
     """Raise unless the side's `values` are small, and can be kept for all steps."""
     sizes, size = [math.prod(shape_of(var)) for var in values], math.prod(shape)
     if any(8 * each > size or steps * each > max(size, _MOST_SIDE) for each in sizes):
-        raise Unfusable("its body has large values that are not elementwise, such as keys")
+        raise Unfusable("its body has large values that a kernel cannot compute")

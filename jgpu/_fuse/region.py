@@ -29,6 +29,11 @@ def dtype_of(atom: Atom) -> np.dtype:
     return aval.dtype
 
 
+def is_key(atom: Atom) -> bool:
+    """Whether `atom` holds keys that split as threefry's do."""
+    return str(dtype_of(atom)) in ("key<fry>", "key<jgpu>")
+
+
 @dataclass(frozen=True)
 class Input:
     """A value that a region reads as `var`, from the array `source`.
@@ -41,6 +46,11 @@ class Input:
     source: Atom
     spread: Shape
     is_state: bool = False
+
+    @property
+    def moves(self) -> bool:
+        """In a loop, whether it differs from step to step."""
+        return self.spread[0] > 1
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,8 @@ class Carry:
 class Region:
     """What one kernel computes. Its results are `carries`' last values, `stored` and `reductions`.
 
-    In a loop, `shape` and every `spread` begin with an axis for the steps, which `eqns` lack.
+    In a loop, `shape` and every `spread` begin with an axis for the steps, which `eqns` lack. A
+    loop `of_particles` has only their axis after that, and each input is read as it is.
     """
 
     shape: Shape
@@ -65,6 +76,7 @@ class Region:
     reductions: Sequence[Reduction] = ()
     carries: Sequence[Carry] = ()
     direction: int = 0  # 1 for a loop, and -1 for a reversed one.
+    of_particles: bool = False
 
     @property
     def draws(self) -> list[JaxprEqn]:

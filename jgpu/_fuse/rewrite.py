@@ -17,7 +17,7 @@ from jgpu._engine import dispatch, support
 from jgpu._engine.dispatch import launch_p
 from jgpu._engine.job import Target
 from jgpu._engine.rounds import RoundsLayout
-from jgpu._fuse import cost, graph, region
+from jgpu._fuse import cost, graph, particles, region
 from jgpu._fuse.graph import Atom, Graph
 from jgpu._fuse.loop import Loop
 from jgpu._fuse.region import Region, Unfusable, dtype_of, shape_of
@@ -118,21 +118,8 @@ class Rewrite:
         if name not in _CONTAINERS:
             self.notes += [f"{_name(draw)}: left as it is, inside `{name}`" for draw in draws]
             return eqn
-        if name == "scan":
-            try:
-                loop = Loop.of(eqn)
-                _check(loop.region, target)
-                run = functools.partial(loop.run, _kernel(loop.region))
-                merged = _equation(run, eqn.invars, eqn.outvars, eqn)
-            except Unfusable as reason:
-                self.notes.append(
-                    f"a loop of {eqn.params['length']} steps stays one, because {reason}"
-                )
-            else:
-                self._note_kernel(
-                    loop.region, loop.region.eqns, f" for all {eqn.params['length']} steps"
-                )
-                return merged
+        if name == "scan" and (merged := self._merge_loop(eqn, target)):
+            return merged
         if name == "shard_map":
             sizes = (eqn.params["mesh"].shape[axis] for axis in eqn.params["newly_manual_axes"])
             target = replace(target, partitions=max(1, target.partitions // math.prod(sizes)))
@@ -154,12 +141,30 @@ class Rewrite:
 
         return eqn.replace(params={key: rewritten(value) for key, value in eqn.params.items()})
 
+    def _merge_loop(self, scan: JaxprEqn, target: Target) -> JaxprEqn | None:
+        """One kernel for all steps. The elementwise one is faster, and the other does more."""
+        steps, reason = scan.params["length"], ""
+        for of_particles in False, True:
+            try:
+                if loop := Loop.of(scan, of_particles=of_particles):
+                    _check(loop.region, target)
+                    run = functools.partial(loop.run, _kernel(loop.region))
+                    merged = _equation(run, scan.invars, scan.outvars, scan)
+                    self._note_kernel(loop.region, loop.region.eqns, f" for all {steps} steps")
+                    return merged
+            except Unfusable as error:
+                reason = str(error)
+        self.notes.append(f"a loop of {steps} steps stays one, because {reason}")
+        return None
+
     def _note_kernel(self, found: Region, members: Sequence[JaxprEqn], extent: str) -> None:
         self._kernels += 1
         names = dict.fromkeys(
             eqn.primitive.name for eqn in members if eqn.primitive is not launch_p
         )
         what = f"with {', '.join(names)}" if names else "alone"
+        if found.of_particles:
+            what = f"with a thread for each of {found.shape[1]} particles"
         stores = f"; it stores {len(found.stored)} whole, for what follows" if found.stored else ""
         self.notes.append(
             f"{', '.join(map(_name, found.draws))}: one kernel{extent}, {what}{stores}"
@@ -186,12 +191,17 @@ def _check(found: Region, target: Target) -> None:
 
 
 def _kernel(found: Region) -> Callable[..., list[jax.Array]]:
-    from jgpu._fuse import across, along, walk
+    from jgpu._fuse import across, along, particles_kernel, walk
 
-    plan = walk.plan(found)
+    if found.of_particles:
+        cost.check_length(particles.length(found))
+        run = functools.partial(particles_kernel.run, found)
+    else:
+        plan = walk.plan(found)
+        run = functools.partial(along.run if plan.spans else across.run, found, plan)
     for job in found.jobs:
         _refuse(support.why_unchecked(job))
-    return functools.partial(along.run if plan.spans else across.run, found, plan)
+    return run
 
 
 def _equation(

@@ -22,7 +22,7 @@ def evaluate(
     threads: Any,
 ) -> Callable[[Atom], jax.Array]:
     """Run the region's equations on tiles of `shape`. Returns a reader of any value."""
-    values, exact = dict(given), functools.partial(_exact, threads)
+    values, accurate = dict(given), functools.partial(exact, threads)
 
     def read(atom: Atom) -> jax.Array:
         if isinstance(atom, Var):
@@ -31,12 +31,12 @@ def evaluate(
 
     for eqn in region.eqns:
         values[eqn.outvars[0]] = (
-            draw(eqn) if is_draw(eqn) else operations.apply(eqn, [*map(read, eqn.invars)], exact)
+            draw(eqn) if is_draw(eqn) else operations.apply(eqn, [*map(read, eqn.invars)], accurate)
         )
     return read
 
 
-def _exact(threads: Any, name: str, x: jax.Array) -> jax.Array:
+def exact(threads: Any, name: str, x: jax.Array) -> jax.Array:
     """The draws want the hardware's functions, which is a setting of the whole kernel."""
     result = plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout=threads)
     inline = plgpu.inline_mgpu(arg_types=(threads,), return_type=result)

@@ -171,7 +171,7 @@ def test_a_kernel_that_does_not_lower_is_left_out(monkeypatch):
     def broken(*_):
         raise NotImplementedError("no such rule")
 
-    monkeypatch.setattr("jgpu._fuse.tiles._exact", broken)
+    monkeypatch.setattr("jgpu._fuse.tiles.exact", broken)
     function = jgpu.fuse(lambda key: jnp.exp(jgpu.normal(key, N)).sum())
     assert "does not lower: NotImplementedError: no such rule" in jgpu.explain(function, KEY)
     assert kernels.launches(function, KEY) == 0
