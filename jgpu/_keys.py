@@ -14,7 +14,7 @@ from jgpu._checks import Integer, Shape, describe
 from jgpu._distributions.bits import bits
 from jgpu.core._wide import widen
 
-# Up to this size, a draw on a CPU is rounded up to whole blocks.
+# Up to this size, a draw is rounded up to whole blocks.
 _SHORT = 32
 
 
@@ -29,9 +29,9 @@ def _random_bits(
     with jax.enable_x64(width == 64 or jax.enable_x64.value):
         size, dtype = math.prod(shape), f"uint{width}"
         short = isinstance(size, int) and size <= _SHORT and out_sharding is None
-        if short and size % 4 and jax.default_backend() == "cpu":
-            # Under `vmap` only whole blocks are stored. Others are computed again by each of
-            # their consumers, in loops that are too long for LLVM to vectorise.
+        if short and size % 4:
+            # Under `vmap` that is the fast form. On a CPU only whole blocks are stored, and others
+            # are computed again by each consumer. On a GPU whole blocks take a single launch.
             return bits(data, size + -size % 4, dtype)[:size].reshape(shape)
         return bits(data, shape, dtype, out_sharding=out_sharding)
 

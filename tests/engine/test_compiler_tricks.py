@@ -139,6 +139,12 @@ def test_a_large_odd_row_is_whole_blocks_and_a_tail():
     assert f"tensor<{2**18}x4xui32>" in cpu
 
 
+def test_a_fast_keys_short_rows_are_not_stored_on_a_gpu():
+    keys = jax.eval_shape(lambda: jax.random.split(jgpu.fast_key(0), 2**20))
+    traced = jax.jit(jax.vmap(lambda key: jax.random.uniform(key, (3,)))).trace(keys)
+    assert "optimization_barrier" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 def test_a_row_shorter_than_a_block_computes_it_once_from_a_stored_key():
     text = lowered(vector(3, aligned=True), CUDA, 2**20).as_text()
     assert len(re.findall(rf"stablehlo.multiply.*<{2**20}xui64>", text)) == 20
