@@ -38,9 +38,9 @@ def bernoulli(
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).bernoulli_(p)` for a number, and `torch.bernoulli(p)` for an array.
 
-    The two draw differently. The result is bool, and identical to torch's. A CUDA generator's has
-    not yet been compared with torch on a real GPU, and for a number is that of a tensor of float32
-    or narrower. The other arguments and the results are those of `uniform`.
+    The two draw differently. The result is bool, and identical to torch's. For a number, a CUDA
+    generator's is that of a tensor of float32 or narrower. The other arguments and the results are
+    those of `uniform`.
 
     Args:
         p: A probability, or an array of them in the dtype that they have in torch. A scalar that

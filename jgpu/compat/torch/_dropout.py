@@ -29,8 +29,8 @@ def dropout(
     """`torch.nn.functional.dropout(x, rate)`, in training and not in place.
 
     The result is identical to torch's, and differentiable in `x`. A CUDA generator's is that for a
-    freshly allocated `x`, may need `version`, and has not yet been compared with torch on a real
-    GPU. The other arguments and the results are those of `uniform`.
+    freshly allocated `x`, and may need `version`. The other arguments and the results are those of
+    `uniform`.
 
     Args:
         x: An array of floats, with the shape, order of axes and dtype that it has in torch. A

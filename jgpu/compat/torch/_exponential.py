@@ -73,8 +73,8 @@ def exponential(
 ) -> tuple[jax.Array, Generator]:
     """`torch.empty(shape).exponential_(rate)`.
 
-    A CUDA generator needs `version`, except in float64, and has not yet been compared with torch on
-    a real GPU. The other arguments and the results are those of `uniform`.
+    A CUDA generator needs `version`, except in float64. The other arguments and the results are
+    those of `uniform`.
 
     Args:
         rate: A scalar above 0, or an array that broadcasts to `shape`. A JAX array is not checked,

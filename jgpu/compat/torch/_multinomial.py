@@ -30,9 +30,8 @@ def multinomial(
     """`torch.multinomial(weights, count, replacement=replace)`: int64, or int32 with x64 off.
 
     The generator that follows is always torch's. So are a CPU generator's indices, except for the
-    order of two whose random scores tie. A CUDA generator's have not yet been compared with torch
-    on a real GPU, and differ where the last bits of a float decide. It needs `version` where
-    `exponential` does, for one sample or without replacement.
+    order of two whose random scores tie. A CUDA generator's differ where the last bits of a float
+    decide. It needs `version` where `exponential` does, for one sample or without replacement.
 
     Args:
         g: From `jgpu.compat.torch.generator`, or from the previous draw.

@@ -25,8 +25,8 @@ _TOO_LONG = 1_394_000_000
 def randperm(g: Generator, n: int) -> tuple[jax.Array, Generator]:
     """`torch.randperm(n)`: int64, or int32 with x64 off.
 
-    The permutation is identical to torch's. A CUDA generator's has not yet been compared with
-    torch on a real GPU. The other argument and the results are those of `uniform`.
+    The permutation is identical to torch's. The other argument and the results are those of
+    `uniform`.
 
     Examples:
         >>> order, g = jgpu.compat.torch.randperm(jgpu.compat.torch.generator(0), 5)

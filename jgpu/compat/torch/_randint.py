@@ -57,8 +57,7 @@ def randint(
 ) -> tuple[jax.Array, Generator]:
     """`torch.randint(minval, maxval, shape)`, or `torch.empty(shape).random_(minval, maxval)`.
 
-    The values are identical to torch's. A CUDA generator's have not yet been compared with torch
-    on a real GPU. The other arguments and the results are those of `uniform`.
+    The values are identical to torch's. The other arguments and the results are those of `uniform`.
 
     Args:
         minval: The least value: an integer, traced or not.

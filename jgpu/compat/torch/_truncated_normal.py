@@ -52,9 +52,8 @@ def truncated_normal(
     """`torch.nn.init.trunc_normal_(torch.empty(shape), mean, std, lower, upper)`.
 
     The generator needs `version`. From 2.12 torch draws again where a value is out of bounds, so
-    one within rounding of a bound can be replaced on one side only. A CUDA generator's values
-    have not yet been compared with torch on a real GPU. The other arguments and the results are
-    those of `uniform`.
+    one within rounding of a bound can be replaced on one side only. The other arguments and the
+    results are those of `uniform`.
 
     Args:
         mean: That of the normal before it is truncated. All four parameters are numbers and not
