@@ -144,6 +144,8 @@ class Program:
         reverse, stacks, fori = (rng.randrange(3) == 0 for _ in range(3))
         rates = self._values(rng.choice([(count,), (count, *self.shape)]))
         start = self._values(rng.choice([(), self.shape]))
+        # Values that move along a short axis make particles of the long one.
+        short, turn = self.shape.index(min(self.shape)), rng.randrange(2) * (min(self.shape) < 6)
 
         def function(key, i, operands):
             def step(carry, xs):
@@ -155,6 +157,7 @@ class Program:
                 else:
                     own = {"given": given, "fold": jax.random.fold_in(key, n), "stream": key}[keys]
                 value, noise = self._combine(own, i, [x, rate, *operands], 2 * n)
+                value = jnp.roll(value, 1, short) if turn else value
                 return (value, chained, n + 1), (x, noise, n) if stacks else None
 
             first = jnp.broadcast_to(start, self.shape), key, jnp.int32(0)
