@@ -47,11 +47,12 @@ class Reduction:
             return None
         aval: Any = eqn.invars[0].aval
         axes = frozenset(axis for axis in eqn.params["axes"] if aval.shape[axis] != 1)
-        if not axes or aval.dtype not in operations.DTYPES:
+        if aval.dtype not in operations.DTYPES:
             return None
         if name in ("reduce_or", "reduce_and") and aval.dtype != np.bool_:
             return None
-        if (finds_place := name.startswith("arg")) and aval.shape[min(axes)] >= _NOWHERE:
+        finds_place = name.startswith("arg")
+        if finds_place and any(aval.shape[axis] >= _NOWHERE for axis in axes):
             return None
         return cls(eqn.invars[0], eqn.outvars[0], axes, _KINDS[name], finds_place)
 

@@ -127,6 +127,7 @@ def grow(graph: Graph, draw: JaxprEqn) -> list[JaxprEqn]:
                 members[eqn] = None
             elif (
                 reduction
+                and reduction.axes
                 and reduction.operand in made
                 and axes in (None, reduction.axes)
                 and members.keys().isdisjoint(graph.consumers[reduction.result])

@@ -32,7 +32,7 @@ def walk(move, **options):
 
 
 def metropolis(key, x, rate):
-    proposal = x + rate * jgpu.normal(key, 3)
+    proposal = x + rate * jgpu.normal(key, x.shape)
     gain = jnp.linalg.norm(x) - jnp.linalg.norm(proposal)
     return jnp.where(jgpu.uniform(key, stream=1) < jnp.exp(gain), proposal, x)
 
@@ -101,6 +101,7 @@ CASES = {
     "coordinates that act on each other": (lorenz, floats(COUNT, 3)),
     "keys split in a loop": (split_in_the_body, floats(COUNT)),
     "a step that is accepted or not": (walk(metropolis), floats(COUNT, 3)),
+    "reductions of one value": (walk(metropolis), floats(COUNT, 1)),
     "rearrangements, in reverse": (walk(rearranged, reverse=True), floats(COUNT, 2, 3)),
     "a traced offset": (walk(shifted), np.arange(6 * COUNT, dtype="i4").reshape(-1, 6) // 6),
     "a tile in 16 bits": (walk(tiled), floats(COUNT, 2, 2).astype("f2")),

@@ -15,17 +15,14 @@ from jax import lax
 
 import jgpu
 from tests import kernels, model
-from tests.fuse import programs
+from tests.fuse import programs, swarms
 
 SHARDS = 16 if kernels.ON_GPU else 2
 PROGRAMS = int(os.environ.get("JGPU_PROGRAMS", 2 * SHARDS))
 KEY = jgpu.key(5)
 
 
-@pytest.mark.filterwarnings("ignore:Some donated buffers")
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.every_jax
-def test_a_random_program_gives_the_same_results(shard, kernel, always, with_x64):
+def for_each_program(shard, check):
     @seed(shard)
     @settings(
         max_examples=PROGRAMS // SHARDS,
@@ -35,6 +32,17 @@ def test_a_random_program_gives_the_same_results(shard, kernel, always, with_x64
         suppress_health_check=HealthCheck,
     )
     @given(st.randoms(use_true_random=True))
+    def run(rng):
+        with jax.numpy_dtype_promotion("standard"):
+            check(rng)
+
+    run()
+
+
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.every_jax
+def test_a_random_program_gives_the_same_results(shard, kernel, always, with_x64):
     def check(rng):
         program = programs.Program(rng, scale=40 if kernels.ON_GPU else 1)
         plain, fused, arguments, kind = programs.transformed(program)
@@ -42,8 +50,18 @@ def test_a_random_program_gives_the_same_results(shard, kernel, always, with_x64
         dtype = program.dtype if program.floating else np.float32
         programs.assert_same(fused(*arguments), expected, dtype, loose=kind == "grad")
 
-    with jax.numpy_dtype_promotion("standard"):
-        check()
+    for_each_program(shard, check)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.every_jax
+def test_a_random_loop_over_particles_gives_the_same_results(shard, kernel, always):
+    def check(rng):
+        function, arguments = swarms.loop(rng)
+        assert "a thread for each" in jgpu.explain(function, *arguments)
+        programs.assert_same(jgpu.fuse(function)(*arguments), jax.jit(function)(*arguments))
+
+    for_each_program(shard, check)
 
 
 def words(key, shape, **options):
