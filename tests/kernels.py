@@ -72,6 +72,9 @@ def gpu_or_interpreter():
     def store_bools(out, start, values, threads):
         out[pl.ds(start, values.size)] = values
 
+    def for_each_lane(values):
+        return jnp.broadcast_to(values[:, None], (len(values), 4))
+
     with contextlib.ExitStack() as stack:
         if not ON_GPU:
             stack.enter_context(plgpu.force_gpu_interpret_mode())
@@ -79,6 +82,8 @@ def gpu_or_interpreter():
             # Nor can it run inline code, and its functions are accurate without.
             stack.enter_context(mock.patch("jgpu._engine.mosaic._store_bools", store_bools))
             stack.enter_context(mock.patch("jgpu._engine.mosaic.own", jnp.max))
+            stack.enter_context(mock.patch("jgpu._engine.mosaic.sqrt", jnp.sqrt))
+            stack.enter_context(mock.patch("jgpu._engine.mosaic.for_each_lane", for_each_lane))
             exact = mock.patch("jgpu._fuse.tiles.exact", lambda _, *call: plainly(*call))
             stack.enter_context(exact)
         yield

@@ -13,7 +13,7 @@ from jax import lax
 from jgpu._engine.distribution import Words
 from jgpu._engine.finishing import Parts
 from jgpu._engine.rejection import Method, Rejection
-from jgpu.core._variates import choose, horner, log, log_remainder, normal_variate, positive_uniform
+from jgpu.core._variates import choose, horner, log, log_remainder, positive_uniform
 
 # From this shape the derivative is a series. JAX's own takes ever more steps, and loses digits.
 _LARGE = 100
@@ -22,7 +22,7 @@ _LARGE = 100
 def attempt(words: Words, second: Any, a: jax.Array) -> tuple[jax.Array, jax.Array]:
     block, hardware = words.block, words.hardware
     d = a - 1 / 3
-    y = lax.rsqrt(d) * (1 / 3) * normal_variate(block[0], block[1], second, hardware)
+    y = lax.rsqrt(d) * (1 / 3) * words.normal(block[0], block[1], second)
     # The paper's z**2 / 2 + d - d v + d ln v, whose terms cancel at large shapes.
     bound = d * (3 * log_remainder(y, 3, hardware))
     level = log(positive_uniform(choose(second, block[3], block[2])), hardware)

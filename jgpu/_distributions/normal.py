@@ -17,7 +17,6 @@ from jgpu._engine.draw import Implementation, Options, draw
 from jgpu._engine.offsets import Offset
 from jgpu._engine.sharding import OutSharding
 from jgpu.core._portable import portable_normal
-from jgpu.core._variates import normal_variate
 
 
 def _shift_and_scale(dtype: np.dtype, z: jax.Array, *moments: jax.Array) -> jax.Array:
@@ -34,7 +33,7 @@ _STD = Parameter("std", example=0.75, standard=1, least=0)
 NORMAL = Distribution(
     "normal",
     _dtypes.FLOATS + _dtypes.COMPLEX + _dtypes.FLOAT8S,
-    lambda words: normal_variate(*words.pair(), words.hardware),
+    lambda words: words.normal(*words.pair()),
     _shift_and_scale,
     (dataclasses.replace(_MEAN, follows_dtype=True), _STD),
     portable_variate=lambda words: portable_normal(*words.pair()),

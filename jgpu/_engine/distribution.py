@@ -18,6 +18,7 @@ import numpy as np
 from jgpu import _checks, _dtypes
 from jgpu._checks import Shape
 from jgpu.core._philox import pick
+from jgpu.core._variates import half_angle_normal, hardware_normal, polynomial_normal
 
 
 class Words(NamedTuple):
@@ -30,6 +31,7 @@ class Words(NamedTuple):
     block: Sequence[jax.Array]
     lane: jax.Array | int  # The element's place in the block, modulo 4.
     hardware: bool = False  # Here `log`, `exp`, `sqrt`, `sin` and `cos` are coarse single opcodes.
+    sqrt: Callable[[jax.Array], jax.Array] = jnp.sqrt  # With `hardware`, for what is not subnormal.
 
     def own(self) -> jax.Array:
         """The element's own word."""
@@ -43,6 +45,14 @@ class Words(NamedTuple):
         later = (lane & 2) != 0
         x, y = jnp.where(later, block[2], block[0]), jnp.where(later, block[3], block[1])
         return x, y, (lane & 1) != 0
+
+    def normal(self, x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
+        """One member of the Box-Muller pair of two of the words, in the fastest form here."""
+        if x.dtype == np.uint64:
+            return polynomial_normal(x, y, cosine)
+        if self.hardware:
+            return hardware_normal(x, y, cosine, self.sqrt)
+        return half_angle_normal(x, y, cosine)
 
 
 @dataclass(frozen=True)

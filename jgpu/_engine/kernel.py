@@ -109,7 +109,7 @@ class Spans:
         *shared: Any,
     ) -> jax.Array:
         """A span of elements, from `distance` positions past the start of the state in `word`."""
-        blocks = block_iota(self.tile, 0).astype(np.uint64)
+        blocks = mosaic.iota((self.tile // 4,)).astype(np.uint64)
         values, position = elements(job, word, distance, blocks, hardware)
         if not shared:
             return values.reshape(self.tile)
@@ -119,16 +119,6 @@ class Spans:
         return values != 0 if job.dtype == bool else values
 
 
-def block_iota(tile: int, axis: int) -> jax.Array:
-    """For `[tile // 4, 4]`, each element's block on axis 0, or its lane on axis 1.
-
-    With lanes on an axis of their own, a thread's four elements are certain to share a block. From
-    a flat index the compiler works that out only some of the time.
-    """
-    grid = (tile // 4, 4)
-    return plgpu.broadcasted_iota(np.uint32, grid, axis, layout=in_turns(grid, 4))
-
-
 def elements(
     job: Job[Positions],
     word: Callable[[int], jax.Array],
@@ -136,13 +126,15 @@ def elements(
     blocks: jax.Array,
     hardware: bool,
 ) -> tuple[jax.Array, jax.Array]:
-    """The elements so many `blocks` on from the position at `distance`, and that position."""
+    """The four elements of each of so many `blocks` past `distance`, and the position there."""
     address = counter.Address.read(word)
     position = address.start + distance.astype(np.uint64)
     block = (position >> 2) + blocks
     if not job.layout.may_carry:
         # With one high word for all threads, part of Philox's first rounds is done only once.
         block = _wide.join((_wide.widen(block)[0], _wide.widen(position >> 2)[1]))
-    words = Words(address.block(block, job.page, job.wide), block_iota(blocks.size, 1), hardware)
-    values = job.finish(job.variate(words), job.unpack(word, counter.WORDS, blocks.shape))
+    # Encrypted lane by lane, a block's last rounds would be done twice.
+    four = [*map(mosaic.for_each_lane, address.block(block, job.page, job.wide))]
+    words = Words(four, mosaic.iota(four[0].shape), hardware, mosaic.sqrt)
+    values = job.finish(job.variate(words), job.unpack(word, counter.WORDS, four[0].shape))
     return values.astype(job.dtype), position

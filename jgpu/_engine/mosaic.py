@@ -91,6 +91,33 @@ def own(values: jax.Array) -> jax.Array:
     return take(values)
 
 
+def for_each_lane(values: jax.Array) -> jax.Array:
+    """`[len(values), 4]`: each of a vector's values four times, in the thread that has it."""
+    shape = len(values), 4
+    result = plgpu.ShapeDtypeStruct(shape, values.dtype, layout=by_block(shape))
+
+    @plgpu.inline_mgpu(arg_types=(by_block(values.shape),), return_type=result)
+    def repeat(_: Any, values: Any) -> Any:
+        own = [vector.extract(register, [], [0]) for register in values.registers]
+        layout = mgpu.WGStridedFragLayout(shape, vec_size=4)
+        lanes = mgpu.FragmentedArray.splat(own[0], shape, layout, is_signed=values.is_signed)
+        lanes.registers[:] = [vector.broadcast(lanes.registers[0].type, x) for x in own]
+        return lanes
+
+    return repeat(values)
+
+
+def sqrt(x: jax.Array) -> jax.Array:
+    """The hardware's root of a float32 that is not subnormal: one instruction, not four."""
+    result = plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout=by_block(x.shape))
+
+    def root(value: Any, _: Any) -> Any:
+        return mgpu.utils.inline_ptx("sqrt.approx.ftz.f32 $0, $1;", value, result_types=value.type)
+
+    inline = plgpu.inline_mgpu(arg_types=(by_block(x.shape),), return_type=result)
+    return inline(lambda _, x: x.foreach(root, create_array=True))(x)
+
+
 def storable(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.uint8 if dtype == np.bool_ else dtype)
 
@@ -107,3 +134,13 @@ def unravel(number: jax.Array, grid: Sequence[int]) -> list[jax.Array]:
 def in_turns(shape: tuple[int, ...], width: int) -> Any:
     """The threads take turns, `width` consecutive elements each."""
     return plgpu.Layout.WG_STRIDED(shape, vec_size=width)
+
+
+def by_block(shape: tuple[int, ...]) -> Any:
+    """For `[blocks]` or `[blocks, 4]`: the threads take turns, a block each."""
+    return in_turns(shape, math.prod(shape[1:]))
+
+
+def iota(shape: tuple[int, ...]) -> jax.Array:
+    """The uint32 index along the last axis of such a shape: the block's, or the lane's."""
+    return plgpu.broadcasted_iota(np.uint32, shape, len(shape) - 1, layout=by_block(shape))

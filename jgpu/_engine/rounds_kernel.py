@@ -90,7 +90,8 @@ class _Tile:
         def attempt(number: jax.Array, tried: Any, operands: Slices) -> Any:
             page = np.uint32(self.job.page) + (tried >> 1) * PAGES_A_ROUND
             block = self.address.encrypt(_wide.widen(self._position(number)), page, self.job.wide)
-            return method.attempt(Words(block, 0, not self.job.wide), tried & 1 == 1, *operands)
+            words = Words(block, 0, not self.job.wide, mosaic.sqrt)
+            return method.attempt(words, tried & 1 == 1, *operands)
 
         def first_try(number: jax.Array, outcome: jax.Array) -> jax.Array:
             return accept(outcome, pending, *attempt(number, 0, self._operands(number)))
@@ -123,7 +124,7 @@ class _Tile:
         return [read(number) for read in self.readers]
 
     def _position(self, number: jax.Array) -> jax.Array:
-        thread = plgpu.broadcasted_iota(np.uint32, (THREADS,), 0, layout=_threads())
+        thread = mosaic.iota((THREADS,))
         return self.address.start + (number.astype(np.uint32) * THREADS + thread).astype(np.uint64)
 
 

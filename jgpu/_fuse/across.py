@@ -25,7 +25,7 @@ def run(region: Region, walk: Walk, *arrays: jax.Array) -> list[jax.Array]:
     """The region's results, from the arrays of its inputs."""
     outer = region.shape[: walk.split]
     rows, length = math.prod(outer), math.prod(region.shape[walk.split :])
-    threads = mosaic.in_turns(_TILE, 4)
+    threads = mosaic.by_block(_TILE)
 
     def body(program: list[jax.Array], *refs: Any) -> None:
         # The last program backs up to end with the last row.
@@ -33,10 +33,11 @@ def run(region: Region, walk: Walk, *arrays: jax.Array) -> list[jax.Array]:
         part = pl.ds(4 * first, 4 * ROWS)
         inputs: dict[Atom, Any] = {x.var: ref for x, ref in zip(region.inputs, refs, strict=False)}
         values = {x.var: _load(x.var, inputs[x.var], part) for x in region.inputs if not x.is_state}
-        row, lane = (kernel.block_iota(4 * ROWS, axis) for axis in (0, 1))
-        start = (row.astype(np.uint64) + first.astype(np.uint64)) * length
+        start = (mosaic.iota((ROWS,)).astype(np.uint64) + first.astype(np.uint64)) * length
         # Each element's column in the row's first block, which may begin before the row does.
-        column = lane.astype(np.int32) - (start & 3).astype(np.int32)
+        column = (mosaic.iota(_TILE) - mosaic.for_each_lane(start.astype(np.uint32) & 3)).astype(
+            np.int32
+        )
 
         def step(number: jax.Array, partials: Any) -> Any:
             def draw(eqn: JaxprEqn) -> jax.Array:

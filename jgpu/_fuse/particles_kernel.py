@@ -61,8 +61,7 @@ class _Program:
         self.region, self.first, self.threads = region, first, mosaic.in_turns((THREADS,), 1)
         (self.steps, self.count), rest = region.shape, iter(refs)
         exact = functools.partial(tiles.exact, self.threads)
-        thread = plgpu.broadcasted_iota(np.uint32, (THREADS,), 0, layout=self.threads)
-        index = (first.astype(np.uint32) + thread).astype(np.uint64)
+        index = (first.astype(np.uint32) + mosaic.iota((THREADS,))).astype(np.uint64)
         self.held = Scalars(self.count, index, exact, region.hardware)
         self.inputs = [(x, next(rest)) for x in region.inputs]
         self.finals, self.stored = [next(rest) for _ in region.carries], list(rest)

@@ -1,7 +1,7 @@
 """From words to uniforms and normals. uint32 words give float32, and uint64 words float64."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -128,15 +128,6 @@ def log_remainder(y: jax.Array, order: int, hardware: bool) -> jax.Array:
     return jnp.where(abs(y) < 0.25, near, log(1 + y, hardware) - horner(taylor[: order + 1], y))
 
 
-def normal_variate(
-    x: jax.Array, y: jax.Array, cosine: jax.Array | bool, hardware: bool
-) -> jax.Array:
-    """One member of a Box-Muller pair, in the fastest form for the words and the place."""
-    if x.dtype == np.uint64:
-        return polynomial_normal(x, y, cosine)
-    return (hardware_normal if hardware else half_angle_normal)(x, y, cosine)
-
-
 def polynomial_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
     """One member of a Box-Muller pair, from its radius's word and its angle's, on any device."""
     return radius(positive_uniform(x)) * sine(y, cosine)
@@ -153,7 +144,9 @@ def half_angle_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> j
     return choose(cosine, r - r * s * s, r * s * c)
 
 
-def hardware_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax.Array:
+def hardware_normal(
+    x: jax.Array, y: jax.Array, cosine: jax.Array | bool, sqrt: Callable[..., jax.Array] = jnp.sqrt
+) -> jax.Array:
     """The same in float32, for a kernel with `approx_math`, where each function is one opcode."""
     u = positive_uniform(x)
     # The hardware log is too coarse near 1, where it decides the smallest radii.
@@ -161,7 +154,7 @@ def hardware_normal(x: jax.Array, y: jax.Array, cosine: jax.Array | bool) -> jax
     squared = jnp.where(d < 1 / 32, d * horner(_LOG_NEAR_ONE, d), jnp.log2(u) * -math.log(4))
     # Read as signed, the word gives an angle in [-pi, pi], where the hardware is most accurate.
     angle = y.astype(np.int32).astype(np.float32) * (math.tau * 2**-32) + math.tau * 2**-33
-    return jnp.sqrt(squared) * choose(cosine, jnp.cos(angle), jnp.sin(angle))
+    return sqrt(squared) * choose(cosine, jnp.cos(angle), jnp.sin(angle))
 
 
 def radius(u: jax.Array) -> jax.Array:

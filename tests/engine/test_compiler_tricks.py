@@ -216,8 +216,8 @@ def test_a_word_that_a_kernel_casts_to_int32_is_signed():
 
 def test_the_hardware_s_functions_serve_float32_alone():
     single, double = (mosaic(vector(512, NORMAL, np.dtype(t), aligned=True)) for t in ("f4", "f8"))
-    for opcode in "sin", "cos", "lg2", "sqrt":
-        assert f"{opcode}.approx" in single
+    for opcode in "sin.approx", "cos.approx", "lg2.approx", "sqrt.approx.ftz":
+        assert opcode in single
     assert ".approx" not in double
 
 
@@ -245,14 +245,15 @@ def test_a_gpu_may_not_take_the_operands_of_a_draw_for_constants(platform):
     assert marked == {platform == "cuda"}
 
 
-def test_the_kernel_has_its_lanes_on_an_axis_and_one_high_word_where_it_may():
+def test_the_kernel_encrypts_a_block_once_and_has_one_high_word_where_it_may():
     kernels.require_mosaic()
 
     def joins(may_carry):
         job = vector(2**20, aligned=True, may_carry=may_carry)
         text = str(jax.make_jaxpr(functools.partial(job.layout.kernel, job))(state()))
-        assert re.findall(r":u32\[([\d,]+)\] = iota", text) == ["1024,4"] * 2
-        return len(re.findall(r":u64\[1024,4\] = or ", text))
+        assert re.findall(r":u32\[([\d,]+)\] = iota", text) == ["1024", "1024,4"]
+        assert re.findall(r":u64\[([\d,]+)\] = mul ", text) == ["1024"] * 19
+        return len(re.findall(r":u64\[1024\] = or ", text))
 
     assert (joins(True), joins(False)) == (0, 1)
 
