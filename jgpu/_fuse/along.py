@@ -29,7 +29,7 @@ Index: TypeAlias = Sequence[jax.Array]
 Held: TypeAlias = tuple[list[jax.Array], list[Partial]]
 
 # A reduction is cut into so many programs, unless that leaves each fewer steps or more than these.
-_PROGRAMS = 4096
+_PROGRAMS = 8192
 _LEAST_STEPS, _MOST_STEPS = 16, 256
 
 

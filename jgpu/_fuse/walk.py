@@ -7,8 +7,8 @@ from jgpu._checks import Shape
 from jgpu._engine.kernel import LEAST_TILE, Spans
 from jgpu._fuse.region import Input, Region, Unfusable, dtype_of
 
-# The most elements that a program holds at once, where all have 32 bits or fewer. A program that
-# loops shares more among more elements, but there must be enough programs to fill a GPU.
+# The most elements that a program holds at once, where all have 32 bits or fewer. A step of a scan
+# shares its keys among more elements, but there must be enough programs to fill a GPU.
 _TILE = 2048
 _LOOP_TILES = 1024, 4096
 _LEAST_PROGRAMS = 1024
@@ -57,7 +57,7 @@ def plan(region: Region) -> Walk:
         if region.direction or region.reductions:
             stepped = {0} if region.direction else reduced - inner
             share = math.prod(n for a, n in enumerate(shape) if a not in stepped) // _LEAST_PROGRAMS
-            most = min(max(share, _LOOP_TILES[0]), _LOOP_TILES[1])
+            most = min(max(share, _LOOP_TILES[0]), _LOOP_TILES[1] if region.direction else _TILE)
             if any(len(reduction.operands) > 1 for reduction in region.reductions):
                 most = _LOOP_TILES[0]  # A race holds three accumulators for each element.
         spans = Spans.cover(length, on_blocks(split) and length % 4 == 0, most >> wide)
