@@ -14,6 +14,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from jgpu._fuse.operations import plainly
+from jgpu.core import _wide
 
 ON_GPU = jax.default_backend() == "gpu"
 CONFIG = "mhlo.backend_config"
@@ -83,6 +84,7 @@ def gpu_or_interpreter():
             stack.enter_context(mock.patch("jgpu._engine.mosaic._store_bools", store_bools))
             stack.enter_context(mock.patch("jgpu._engine.mosaic.own", jnp.max))
             stack.enter_context(mock.patch("jgpu._engine.mosaic.sqrt", jnp.sqrt))
+            stack.enter_context(mock.patch("jgpu._engine.mosaic.product", _wide.product))
             stack.enter_context(mock.patch("jgpu._engine.mosaic.for_each_lane", for_each_lane))
             exact = mock.patch("jgpu._fuse.tiles.exact", lambda _, *call: plainly(*call))
             stack.enter_context(exact)

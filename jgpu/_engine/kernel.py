@@ -134,7 +134,7 @@ def elements(
         # With one high word for all threads, part of Philox's first rounds is done only once.
         block = _wide.join((_wide.widen(block)[0], _wide.widen(position >> 2)[1]))
     # Encrypted lane by lane, a block's last rounds would be done twice.
-    four = [*map(mosaic.for_each_lane, address.block(block, job.page, job.wide))]
+    four = [*map(mosaic.for_each_lane, address.block(block, job.page, job.wide, mosaic.product))]
     words = Words(four, mosaic.iota(four[0].shape), hardware, mosaic.sqrt)
     values = job.finish(job.variate(words), job.unpack(word, counter.WORDS, four[0].shape))
     return values.astype(job.dtype), position

@@ -14,6 +14,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import arith, vector
 
+from jgpu.core import _wide
+
 # In one program.
 THREADS = 128
 # A vector: its length and its dtype.
@@ -107,15 +109,33 @@ def for_each_lane(values: jax.Array) -> jax.Array:
     return repeat(values)
 
 
+def product(a: jax.Array, b: np.uint32) -> _wide.Wide:
+    """`_wide.product`. Left to itself, LLVM widens some factors first, which costs an addition."""
+    if a.ndim == 0:
+        return _wide.product(a, b)
+    return _wide.widen(_instruction(f"mul.wide.u32 $0, $1, {b};", a, np.uint64))
+
+
 def sqrt(x: jax.Array) -> jax.Array:
     """The hardware's root of a float32 that is not subnormal: one instruction, not four."""
-    result = plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout=by_block(x.shape))
+    return _instruction("sqrt.approx.ftz.f32 $0, $1;", x, np.float32)
 
-    def root(value: Any, _: Any) -> Any:
-        return mgpu.utils.inline_ptx("sqrt.approx.ftz.f32 $0, $1;", value, result_types=value.type)
 
-    inline = plgpu.inline_mgpu(arg_types=(by_block(x.shape),), return_type=result)
-    return inline(lambda _, x: x.foreach(root, create_array=True))(x)
+def _instruction(ptx: str, x: jax.Array, dtype: Any) -> jax.Array:
+    """The result `$0` for each element `$1` of an array that is spread `by_block`."""
+    threads = by_block(x.shape)
+    result = plgpu.ShapeDtypeStruct(x.shape, dtype, layout=threads)
+
+    @plgpu.inline_mgpu(arg_types=(threads,), return_type=result)
+    def apply(_: Any, x: Any) -> Any:
+        kind, signed = mgpu.utils.dtype_to_ir_type(dtype), mgpu.utils.is_signed(dtype)
+        return x.foreach(
+            lambda value, _: mgpu.utils.inline_ptx(ptx, value, result_types=kind),
+            create_array=True,
+            is_signed=signed,
+        )
+
+    return apply(x)
 
 
 def storable(dtype: np.dtype) -> np.dtype:

@@ -252,7 +252,7 @@ def test_the_kernel_encrypts_a_block_once_and_has_one_high_word_where_it_may():
         job = vector(2**20, aligned=True, may_carry=may_carry)
         text = str(jax.make_jaxpr(functools.partial(job.layout.kernel, job))(state()))
         assert re.findall(r":u32\[([\d,]+)\] = iota", text) == ["1024", "1024,4"]
-        assert re.findall(r":u64\[([\d,]+)\] = mul ", text) == ["1024"] * 19
+        assert re.findall(r":u64\[([\d,]+)\] = inline_mgpu", text) == ["1024"] * 19
         return len(re.findall(r":u64\[1024\] = or ", text))
 
     assert (joins(True), joins(False)) == (0, 1)
