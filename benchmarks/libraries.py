@@ -61,7 +61,7 @@ def rows(size: int) -> list[Row]:
         _row("Flax's dropout layer", functools.partial(_dropout, size), 2.0 if gpu else 3.0),
         _row("NumPyro's Predictive", functools.partial(_predictive, size), None if gpu else 2.0),
         _row("a transformer's training step", functools.partial(_training_step, size), None),
-        _perturb(size, {"optax": 1.8} if gpu else {}),
+        *_perturb(size, gpu),
     ]
 
 
@@ -158,7 +158,7 @@ def _training_step(size: int) -> Program:
     return step, (jgpu.key(0), weights, optimizer.init(weights), tokens)
 
 
-def _perturb(size: int, targets: dict[str, float]) -> Row:
+def _perturb(size: int, gpu: bool) -> list[Row]:
     def arguments() -> tuple[Any, ...]:
         (tree,) = workloads(size)["tree"].inputs
         return jgpu.key(0), jax.tree.map(lambda spec: jnp.ones(spec.shape, spec.dtype), tree)
@@ -167,7 +167,13 @@ def _perturb(size: int, targets: dict[str, float]) -> Row:
         optax = _library("optax")
         return optax.tree.add_scale(tree, 0.01, optax.tree.random_like(key, tree))
 
-    ours = jitted(lambda key, tree: jgpu.perturb(key, tree, 0.01), arguments)
-    return Row(
-        "perturb, 145 leaves", {"jgpu": ours, "optax": jitted(with_optax, arguments)}, targets
-    )
+    def ours(key: jax.Array, tree: Any) -> Any:
+        return jgpu.perturb(key, tree, 0.01)
+
+    name, peer = "perturb, 145 leaves", jitted(with_optax, arguments)
+    forms = {name: ours, f"fuse: {name}": jgpu.fuse(ours)} if gpu else {name: ours}
+    targets = {"optax": 1.8} if gpu else {}
+    return [
+        Row(label, {"jgpu": jitted(form, arguments), "optax": peer}, targets)
+        for label, form in forms.items()
+    ]
