@@ -35,9 +35,8 @@ def run(region: Region, walk: Walk, *arrays: jax.Array) -> list[jax.Array]:
         values = {x.var: _load(x.var, inputs[x.var], part) for x in region.inputs if not x.is_state}
         start = (mosaic.iota((ROWS,)).astype(np.uint64) + first.astype(np.uint64)) * length
         # Each element's column in the row's first block, which may begin before the row does.
-        column = (mosaic.iota(_TILE) - mosaic.for_each_lane(start.astype(np.uint32) & 3)).astype(
-            np.int32
-        )
+        lane, phase = mosaic.iota(_TILE), mosaic.for_each_lane(start.astype(np.uint32) & 3)
+        column = (lane - phase).astype(np.int32)
 
         def step(number: jax.Array, partials: Any) -> Any:
             def draw(eqn: JaxprEqn) -> jax.Array:
