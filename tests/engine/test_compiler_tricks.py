@@ -221,6 +221,12 @@ def test_the_hardware_s_functions_serve_float32_alone():
     assert ".approx" not in double
 
 
+def test_the_kernel_s_inline_multiply_is_unsigned_and_by_philox_s_constants():
+    # The interpreter has a stand-in for it, so no value on a CPU shows a fault here.
+    found = re.findall(r"(mul\.wide\.\w+) \$0, \$1, (\d+);", mosaic(vector(512, aligned=True)))
+    assert set(found) == {("mul.wide.u32", str(m)) for m in (0xD2511F53, 0xCD9E8D57)}
+
+
 def test_whole_blocks_go_from_registers_to_memory_four_at_a_time():
     direct, staged = (mosaic(vector(2**20, aligned=aligned)) for aligned in (True, False))
     stores = re.findall(r'vector.store".*\((vector<\w+>)', direct)
