@@ -94,7 +94,11 @@ def own(values: jax.Array) -> jax.Array:
 
 
 def for_each_lane(values: jax.Array) -> jax.Array:
-    """`[len(values), 4]`: each of a vector's values four times, in the thread that has it."""
+    """`[len(values), 4]`: each of a vector's values four times, in the thread that has it.
+
+    With lanes on an axis of their own, a thread's four elements are certain to share a block. From
+    a flat index the compiler works that out only some of the time.
+    """
     shape = len(values), 4
     result = plgpu.ShapeDtypeStruct(shape, values.dtype, layout=by_block(shape))
 
