@@ -227,6 +227,19 @@ def test_the_kernel_s_inline_multiply_is_unsigned_and_by_philox_s_constants():
     assert set(found) == {("mul.wide.u32", str(m)) for m in (0xD2511F53, 0xCD9E8D57)}
 
 
+def test_a_thread_s_blocks_keep_their_order_when_spread_over_lanes():
+    kernels.require_mosaic()
+    from jgpu._engine import mosaic
+
+    def body(_, out_ref):
+        out_ref[...] = mosaic.for_each_lane(mosaic.iota((384,))).reshape(1536)
+
+    text = kernels.mosaic_text(lambda: mosaic.launch(body, [], [1], [(1536, U32)], hardware=True))
+    source = dict(re.findall(r'(%\d+) = \S+vector.(?:broadcast|extract)"\((%[\d#]+)', text))
+    stored = re.findall(r'vector.store"\((%\d+)', text)
+    assert [source[source[name]][-2:] for name in stored] == ["#0", "#1", "#2"]
+
+
 def test_whole_blocks_go_from_registers_to_memory_four_at_a_time():
     direct, staged = (mosaic(vector(2**20, aligned=aligned)) for aligned in (True, False))
     stores = re.findall(r'vector.store".*\((vector<\w+>)', direct)
