@@ -70,15 +70,16 @@ def from_state(
         return TorchCuda(jnp.asarray(seed), jnp.asarray(offset), threads, release)
 
     _settings.refuse_on_cpu("gpu", gpu, function)
-    _, seeded, _, block, spare, has_spare = fields = np.frombuffer(raw, _CPU)[0]
+    fields = np.frombuffer(raw, _CPU)[0]
+    spare, has_spare = float(fields["spare"]), bool(fields["has_spare"])
     used = WINDOW + 1 - int(fields["left"])
-    if not (seeded and 0 < used <= WINDOW and used in (WINDOW, fields["next"])):
+    if not (fields["seeded"] and 0 < used <= WINDOW and used in (WINDOW, fields["next"])):
         raise ValueError(f"{damaged} it names no place in the stream. Pass it unchanged.")
     if has_spare and not abs(spare) <= _RADIUS:
         raise ValueError(f"{damaged} its cached normal is {spare}. Pass it unchanged.")
-    window = _mt19937.window_within(block.astype(np.uint32), used)
+    window = _mt19937.window_within(fields["block"].astype(np.uint32), used)
     words = _words_of(spare) if has_spare else [0] * 4
-    leaves = [jnp.asarray(np.array(x, np.uint32)) for x in (window, bool(has_spare), words)]
+    leaves = [jnp.asarray(np.array(x, np.uint32)) for x in (window, has_spare, words)]
     return TorchCpu(leaves[0], leaves[1], leaves[2], release)
 
 
