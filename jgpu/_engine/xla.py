@@ -94,18 +94,21 @@ class _Rows:
         return self._element([jnp.where(later, *pair) for pair in pairs], position, coefficients)
 
     def first_block(self, length: int) -> jax.Array:
-        """Rows that are shorter than a block. One thread stacks a row, and has its block once.
+        """Rows that are shorter than a block.
 
-        XLA would store what the lanes share, so each has a zero of its own that hides it.
+        XLA gives a thread a whole row, and so one block, if its fusion has exactly one
+        concatenation. The lanes are that one, and the same for all draws of a shape. Where XLA
+        does otherwise it branches on them, which is cheap since they hold nothing of Philox.
         """
-        address, coefficients, _ = self._grid(())
-
-        def lane(i: int) -> jax.Array:
-            zero = _wide.hidden_zero(address.start + i)
-            own = jax.tree.map(lambda x: x + zero.astype(x.dtype), address)
-            return self._element(self._block(own, own.start >> 2), i, coefficients)
-
-        return jnp.stack([*map(lane, range(length))], axis=-1)
+        row = lax.broadcasted_iota(np.uint32, self.shape, len(self.shape) - 1)
+        lanes = jnp.stack([_wide.hidden_zero(row + i) + i for i in range(length)], axis=-1)
+        address, coefficients, _ = self._grid((length,))
+        value = self._element(self._block(address, address.start >> 2), lanes, coefficients)
+        if not jnp.issubdtype(value.dtype, jnp.floating):
+            return value
+        # A row's norm would take the floats into a Triton fusion, which stops at unsigned integers.
+        bits = value.view(f"uint{8 * value.dtype.itemsize}")
+        return (bits + _wide.hidden_zero(lanes).astype(bits.dtype)).view(value.dtype)
 
     def with_tail(self, length: int) -> jax.Array:
         """A multiple of four columns and then the rest, both written in place."""
@@ -184,6 +187,10 @@ def _finish_is_long(job: Job[Positions]) -> bool:
 
 
 def _with_stored_key(state: jax.Array) -> jax.Array:
-    """As one array behind a barrier, a key is derived in one launch, and not piece by piece."""
-    key = lax.optimization_barrier(_wide.join((state[..., 0], state[..., 1])))
-    return jnp.concatenate([jnp.stack(_wide.widen(key), axis=-1), state[..., 2:]], axis=-1)
+    """As one array behind a barrier, a key is derived in one launch, and not piece by piece.
+
+    Its words are joined by padding, since XLA would give a concatenation a launch of its own.
+    """
+    rows = [(0, 0)] * (state.ndim - 1)
+    key = jnp.pad(state[..., :1], [*rows, (0, 1)]) | jnp.pad(state[..., 1:2], [*rows, (1, 0)])
+    return jnp.concatenate([lax.optimization_barrier(key), state[..., 2:]], axis=-1)

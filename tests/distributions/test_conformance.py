@@ -11,7 +11,9 @@ import pytest
 
 import jgpu
 from jgpu import _distributions
+from jgpu._engine import dispatch, xla
 from jgpu._engine.distribution import Distribution
+from jgpu._engine.job import Target
 from tests import kernels, laws, model
 from tests.distributions.cases import CASES
 from tests.engine.test_sharding import run_locally
@@ -135,6 +137,24 @@ def test_vmap_over_keys_tiles_streams_and_parameters_equals_the_loop(case, imple
     for i, actual in enumerate(batch):
         p = model.positions((2, whole[1]), int(rows[i]) * whole[1])[:, 3:8]
         case.check(actual, i, p, i + 5, **{name: float(x[i]) for name, x in parameters.items()})
+
+
+@each([case for case in CASES if not case.loops])
+def test_a_gpu_s_form_for_short_rows_follows_the_formula(case, monkeypatch, with_x64):
+    monkeypatch.setattr(xla, "_LARGE", {"cuda": 1})
+    monkeypatch.setattr(dispatch, "target_of", lambda *_: Target("cuda"))
+    by_size = {(dtype.kind, dtype.itemsize): dtype for dtype in case.distribution.dtypes}
+    dtypes = [dtype for dtype in by_size.values() if dtype.kind != "c"]
+
+    def draws(seed):
+        options = {"offset": 2**34 - 4, "implementation": "xla", **case.examples}
+        return [case.draw(jgpu.key(seed), 3, dtype, **options) for dtype in dtypes]
+
+    program = jax.jit(jax.vmap(draws)).lower(np.arange(5))
+    assert re.search(r"concatenate.*-> tensor<5x3xui32>", program.as_text())
+    for batch in program.compile()(np.arange(5)):
+        for seed, actual in enumerate(np.asarray(batch)):
+            case.check(actual, seed, model.positions(3, 2**34 - 4), **case.examples)
 
 
 @every_case

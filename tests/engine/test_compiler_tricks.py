@@ -145,12 +145,25 @@ def test_a_fast_keys_short_rows_are_not_stored_on_a_gpu():
     assert "optimization_barrier" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
-def test_the_lanes_of_a_short_row_share_nothing_but_a_stored_key():
-    program = lowered(vector(3, aligned=True), CUDA, 2**20)
-    products = re.findall(rf"= u64\[{2**20}[,1]*\]\S* multiply\(", program.compile().as_text())
-    assert len(products) > 2 * 20
-    assert program.as_text().count("optimization_barrier") == 1
+def test_draws_of_short_rows_share_one_concatenation_that_holds_nothing_of_philox():
+    job = vector(3, aligned=True)
+    form = functools.partial(job.layout.xla, job, target=CUDA)
+    program = jax.jit(lambda a, b: form(a) + form(b)).lower(state(2**20), state(2**20))
+    text = program.compile().as_text()
+    assert len(re.findall(rf"= u32\[{2**20},3\]\S* concatenate\(", text)) == 1
+    assert set(re.findall(r"= u64\[([\d,]*)\]\S* multiply\(", text)) == {f"{2**20},3"}
+
+
+def test_a_gpu_stores_the_keys_of_short_rows_with_no_concatenation():
+    text = lowered(vector(3, aligned=True), CUDA, 2**20).as_text()
+    (stored,) = re.findall(r"optimization_barrier (%\w+)", text)
+    assert f"{stored} = stablehlo.or " in text
     assert "optimization_barrier" not in lowered(vector(3, aligned=True), CPU, 2**20).as_text()
+
+
+def test_the_floats_of_a_short_row_end_as_unsigned_integers():
+    text = lowered(vector(3, NORMAL, F32, aligned=True), CUDA, 2**20).compile().as_text()
+    assert re.search(r"ROOT \S+ = f32\S+ bitcast-convert\(%add", text)
 
 
 @pytest.mark.parametrize("law", [TRUNCATED_NORMAL, CENTRAL], ids=["any", "central"])
