@@ -33,7 +33,7 @@ _CPU_TARGET = 2.5
 # The kernel of by_hand.cu, and its rounds.
 _BY_HAND = {"payoff mean": ("payoff", 256), "paths": ("paths", STEPS)}
 # Little of their time is the draw's, as the same program without one shows.
-_BOUND_ELSEWHERE = "Langevin", "particles", "tree"
+_BOUND_ELSEWHERE = "an eighth as many paths", "Langevin", "particles", "tree"
 
 
 class _NoDraw:
