@@ -23,8 +23,9 @@ from jgpu.core._philox import pick
 
 # Smaller jobs are best left as one fusion.
 _LARGE = {"cpu": 2**8, "cuda": 2**20}
-# In a shorter row, a tail that is computed apart costs more than it saves.
-_LONG_ROW = 32
+# In a shorter row, a tail that is computed apart costs more than it saves. On a GPU, a consumer
+# that is fused with the draw branches on the tail, and a warp that reaches one takes both ways.
+_LONG_ROW = {"cpu": 32, "cuda": 256}
 # On a CPU, a finish of more operations keeps the loop over blocks from vectorising.
 _LONG_FINISH = 16
 
@@ -57,9 +58,9 @@ def run(job: Job[Positions], state: jax.Array, target: Target) -> jax.Array:
     large = large and whole
     if large and target.platform == "cuda" and rows.aligned and 1 < length < 4:
         return _Rows(job, _with_stored_key(state), outer, target).first_block(length).reshape(shape)
-    if large and target.platform == "cpu" and length > _LONG_ROW:
+    if large and target.platform == "cpu" and length > _LONG_ROW["cpu"]:
         return rows.by_shifted_blocks(length).reshape(shape)
-    if large and target.platform == "cuda" and length % 4 and length > _LONG_ROW:
+    if large and target.platform == "cuda" and length % 4 and length > _LONG_ROW["cuda"]:
         return rows.with_tail(length).reshape(shape)
     return rows.columns(0, length).reshape(shape)
 

@@ -139,6 +139,12 @@ def test_a_large_odd_row_is_whole_blocks_and_a_tail():
     assert f"tensor<{2**18}x4xui32>" in cpu
 
 
+@pytest.mark.parametrize(("length", "parts"), [(50, 0), (255, 0), (257, 2)])
+def test_on_a_gpu_only_a_long_row_has_a_tail(length, parts):
+    text = lowered(vector(length, aligned=True), CUDA, 2**15).as_text()
+    assert text.count("dynamic_update_slice") == parts
+
+
 def test_a_fast_keys_short_rows_are_not_stored_on_a_gpu():
     keys = jax.eval_shape(lambda: jax.random.split(jgpu.fast_key(0), 2**20))
     traced = jax.jit(jax.vmap(lambda key: jax.random.uniform(key, (3,)))).trace(keys)

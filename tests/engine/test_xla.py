@@ -19,6 +19,7 @@ from tests import model
 @pytest.mark.every_jax
 def test_every_form_follows_the_model(target, columns, stride, offset, monkeypatch, with_x64):
     monkeypatch.setattr(xla, "_LARGE", {"cpu": 1, "cuda": 1})
+    monkeypatch.setitem(xla._LONG_ROW, "cuda", 32)
     job = Job(StreamLayout((3, columns), (stride, 1), offset % 4 == 0), NORMAL, np.dtype("f4"))
     states = np.uint32([[seed, 0, offset % 2**32, offset >> 32, 7] for seed in (1, 2)])
     actual = jax.jit(xla.run, static_argnums=(0, 2))(job, states, target)
