@@ -1,6 +1,10 @@
 """Running and lowering Pallas kernels on machines with and without a GPU."""
 
 import contextlib
+import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -30,6 +34,26 @@ def require_kernel():
     require_mosaic()
     if ON_GPU and float(jax.devices()[0].compute_capability) < 9:
         pytest.skip("the kernel needs compute capability 9.0")
+
+
+def sanitized(*arguments):
+    """What Python prints with these arguments under compute-sanitizer, which must find nothing."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    settings = {
+        # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
+        "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+        # Under the tool, XLA's autotuner sometimes never returns.
+        "XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_gpu_autotune_level=0",
+    }
+    tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
+    command, env = [*tool, sys.executable, *arguments], os.environ | settings
+    run = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
+    if "Device not supported" in run.stdout:
+        pytest.skip("compute-sanitizer cannot attach to this GPU")
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "ERROR SUMMARY: 0 errors" in run.stdout
+    return run.stdout
 
 
 def launches(function, *args):

@@ -1,7 +1,4 @@
 import functools
-import shutil
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -121,13 +118,5 @@ for shape, offset in (1, 0), (516, 0), (3969, 3), (8188, 0), ((3, 1001), tile):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_compute_sanitizer_finds_nothing_on_ragged_sizes(kernel, monkeypatch):
-    # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_ALLOCATOR", "platform")
-    tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
-    run = subprocess.run([*tool, sys.executable, "-c", RAGGED], capture_output=True, text=True)
-    if "Device not supported" in run.stdout:
-        pytest.skip("compute-sanitizer cannot attach to this GPU")
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert "ERROR SUMMARY: 0 errors" in run.stdout
+def test_compute_sanitizer_finds_nothing_on_ragged_sizes(kernel):
+    kernels.sanitized("-c", RAGGED)

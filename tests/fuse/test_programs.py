@@ -1,9 +1,6 @@
 """`fuse(f)` against `f`. On a GPU, set JGPU_PROGRAMS to the number of random programs to run."""
 
 import os
-import shutil
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -201,15 +198,7 @@ def test_a_region_of_more_than_2_to_the_32_elements(kernel):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("name", CASES)
 def test_compute_sanitizer_finds_nothing_in_each_kind_of_region(name, kernel):
-    tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
     test = f"{__file__}::test_each_kind_of_region_gives_the_same_results[{name}]"
-    command = [*tool, sys.executable, "-m", "pytest", "-q", test]
-    run = subprocess.run(command, capture_output=True, text=True)
-    if "Device not supported" in run.stdout:
-        pytest.skip("compute-sanitizer cannot attach to this GPU")
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert "1 passed" in run.stdout
-    assert "ERROR SUMMARY: 0 errors" in run.stdout
+    assert "1 passed" in kernels.sanitized("-m", "pytest", "-q", test)
