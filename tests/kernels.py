@@ -43,7 +43,7 @@ def sanitized(*arguments):
     settings = {
         # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
         "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
-        # Under the tool, XLA's autotuner sometimes never returns.
+        # Under the tool, XLA with its autotuner on sometimes never finishes compiling.
         "XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_gpu_autotune_level=0",
     }
     tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
