@@ -40,14 +40,11 @@ def sanitized(*arguments):
     """What Python prints with these arguments under compute-sanitizer, which must find nothing."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    settings = {
-        # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
-        "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
-        # Under the tool, XLA with its autotuner on sometimes never finishes compiling.
-        "XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_gpu_autotune_level=0",
-    }
-    tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no"]
-    command, env = [*tool, sys.executable, *arguments], os.environ | settings
+    # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
+    env = os.environ | {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+    # If it follows the processes that XLA starts to compile, the tool sometimes crashes.
+    tool = ["compute-sanitizer", "--target-processes=application-only"]
+    command = [*tool, "--error-exitcode=9", "--report-api-errors=no", sys.executable, *arguments]
     run = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
     if "Device not supported" in run.stdout:
         pytest.skip("compute-sanitizer cannot attach to this GPU")
