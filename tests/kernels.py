@@ -40,8 +40,8 @@ def sanitized(*arguments):
     """What Python prints with these arguments under compute-sanitizer, which must find nothing."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    # With JAX's pooled memory, a stray store would land inside the pool and go unseen.
-    env = os.environ | {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+    # The default allocator pools arrays and "platform" rounds each up to 2 MiB: both hide overruns.
+    env = os.environ | {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
     # If it follows the processes that XLA starts to compile, the tool sometimes crashes.
     tool = ["compute-sanitizer", "--target-processes=application-only"]
     command = [*tool, "--error-exitcode=9", "--report-api-errors=no", sys.executable, *arguments]
