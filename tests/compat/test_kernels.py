@@ -109,6 +109,13 @@ def test_the_kernel_and_its_tail_equal_xla(variant, kernel, monkeypatch):
     assert_equals_the_cpu_form(job.layout.kernel, job, states)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("stream", SIZES)
+def test_compute_sanitizer_finds_nothing_in_each_layout(stream, kernel):
+    test = f"{__file__}::test_the_kernel_and_its_tail_equal_xla[{stream}-normal-float32]"
+    assert "1 passed" in kernels.sanitized("-m", "pytest", "-q", test)
+
+
 @pytest.mark.parametrize("variant", VARIANTS, ids="-".join)
 @pytest.mark.every_jax
 def test_every_kernel_lowers_for_cuda(variant):

@@ -114,6 +114,8 @@ tile = jgpu.tile((0, 1), (3, 2000))
 for shape, offset in (1, 0), (516, 0), (3969, 3), (8188, 0), ((3, 1001), tile):
     x = jgpu.normal(jgpu.key(0), shape, offset=offset, implementation="pallas")
     assert abs(jax.device_get(x)).max() < 7
+    x = jgpu.bernoulli(jgpu.key(0), 1.0, shape, offset=offset, implementation="pallas")
+    assert jax.device_get(x).all()
 """
 
 
