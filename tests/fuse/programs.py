@@ -3,6 +3,7 @@
 Their arithmetic is exact up to a last, well-conditioned step, so one misplaced element shows.
 """
 
+import functools
 import math
 
 import jax
@@ -186,7 +187,9 @@ def transformed(program):
             return jax.value_and_grad(total, 2)
 
     fused = transform(jgpu.fuse(function)) if rng.randrange(2) else jgpu.fuse(transform(function))
-    return jax.jit(transform(function)), jax.jit(fused, **options), (key, i, operands), kind
+    # Up to JAX 0.11.2, a minimum or maximum that XLA hands to YNNPACK loses its NaNs.
+    jit = functools.partial(jax.jit, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+    return jit(transform(function)), jit(fused, **options), (key, i, operands), kind
 
 
 def _is_tame(x):
