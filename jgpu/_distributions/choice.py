@@ -122,7 +122,8 @@ def _search(words: Callable[[], jax.Array], fixed: Sequence[jax.Array]) -> jax.A
 @jax.jit
 def _search_floats(words: Callable[[], jax.Array], weights: jax.Array) -> jax.Array:
     weights = _widened(weights)
-    valid = (weights.min() >= 0) & (weights.max() > 0) & (weights.max() < np.inf)
+    # Each is compared: up to JAX 0.11.2, a long array's minimum and maximum skip NaNs on a CPU.
+    valid = ((weights >= 0) & (weights < np.inf)).all() & (weights.max() > 0)
     return jnp.where(valid, _search(words, _weights.fixed(weights)), -1)
 
 

@@ -76,6 +76,13 @@ def test_bad_traced_weights_give_no_item():
     assert jgpu.choice(KEY, 3, 2, False, jnp.array([0, 0, 5])).tolist() == [2, -1]
 
 
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
+@pytest.mark.parametrize("replace", [True, False])
+def test_one_bad_weight_among_many_gives_no_item(bad, replace):
+    weights = jnp.ones(2**16).at[5].set(bad)
+    assert jgpu.choice(KEY, len(weights), 2, replace, weights).tolist() == [-1, -1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
