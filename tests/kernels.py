@@ -22,6 +22,7 @@ from jgpu.core import _wide
 
 ON_GPU = jax.default_backend() == "gpu"
 CONFIG = "mhlo.backend_config"
+SANITIZER_TOOLS = ["memcheck", "racecheck"]
 
 
 def require_mosaic():
@@ -36,20 +37,21 @@ def require_kernel():
         pytest.skip("the kernel needs compute capability 9.0")
 
 
-def sanitized(*arguments):
+def sanitized(tool, *arguments):
     """What Python prints with these arguments under compute-sanitizer, which must find nothing."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     # The default allocator pools arrays and "platform" rounds each up to 2 MiB: both hide overruns.
     env = os.environ | {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
     # If it follows the processes that XLA starts to compile, the tool sometimes crashes.
-    tool = ["compute-sanitizer", "--target-processes=application-only"]
-    command = [*tool, "--error-exitcode=9", "--report-api-errors=no", sys.executable, *arguments]
+    options = ["--target-processes=application-only", "--report-api-errors=no", f"--tool={tool}"]
+    options += ["--kernel-name", "kns=jgpu"]  # racecheck takes minutes over the autotuner's kernels
+    command = ["compute-sanitizer", *options, "--error-exitcode=9", sys.executable, *arguments]
     run = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
     if "Device not supported" in run.stdout:
         pytest.skip("compute-sanitizer cannot attach to this GPU")
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "ERROR SUMMARY: 0 errors" in run.stdout
+    assert " SUMMARY: 0 " in run.stdout
     return run.stdout
 
 

@@ -111,9 +111,10 @@ def test_the_kernel_and_its_tail_equal_xla(variant, kernel, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("stream", SIZES)
-def test_compute_sanitizer_finds_nothing_in_each_layout(stream, kernel):
+@pytest.mark.parametrize("tool", kernels.SANITIZER_TOOLS)
+def test_compute_sanitizer_finds_nothing_in_each_layout(stream, tool, kernel):
     test = f"{__file__}::test_the_kernel_and_its_tail_equal_xla[{stream}-normal-float32]"
-    assert "1 passed" in kernels.sanitized("-m", "pytest", "-q", test)
+    assert "1 passed" in kernels.sanitized(tool, "-m", "pytest", "-q", test)
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids="-".join)

@@ -33,7 +33,8 @@ def copy(source, target):
 
 
 def copy_under_sanitizer(source, target):
-    kernels.sanitized("-c", f"from tests.engine.test_bounds import copy; copy({source}, {target})")
+    script = f"from tests.engine.test_bounds import copy; copy({source}, {target})"
+    kernels.sanitized("memcheck", "-c", script)
 
 
 def test_a_copy_may_reach_the_last_element(kernel):

@@ -117,8 +117,20 @@ for shape, offset in (1, 0), (516, 0), (3969, 3), (8188, 0), ((3, 1001), tile):
     x = jgpu.bernoulli(jgpu.key(0), 1.0, shape, offset=offset, implementation="pallas")
     assert jax.device_get(x).all()
 """
+WITHOUT_BARRIERS = """
+from jax.experimental.pallas import mosaic_gpu as plgpu
+params = plgpu.CompilerParams
+plgpu.CompilerParams = lambda **given: params(**given | {"unsafe_no_auto_barriers": True})
+"""
 
 
 @pytest.mark.gpu
-def test_compute_sanitizer_finds_nothing_on_ragged_sizes(kernel):
-    kernels.sanitized("-c", RAGGED)
+@pytest.mark.parametrize("tool", kernels.SANITIZER_TOOLS)
+def test_compute_sanitizer_finds_nothing_on_ragged_sizes(tool, kernel):
+    kernels.sanitized(tool, "-c", RAGGED)
+
+
+@pytest.mark.gpu
+def test_compute_sanitizer_notices_a_missing_barrier(kernel):
+    with pytest.raises(AssertionError, match="Race reported"):
+        kernels.sanitized("racecheck", "-c", WITHOUT_BARRIERS + RAGGED)

@@ -199,6 +199,7 @@ def test_a_region_of_more_than_2_to_the_32_elements(kernel):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
-def test_compute_sanitizer_finds_nothing_in_each_kind_of_region(name, kernel):
+@pytest.mark.parametrize("tool", kernels.SANITIZER_TOOLS)
+def test_compute_sanitizer_finds_nothing_in_each_kind_of_region(name, tool, kernel):
     test = f"{__file__}::test_each_kind_of_region_gives_the_same_results[{name}]"
-    assert "1 passed" in kernels.sanitized("-m", "pytest", "-q", test)
+    assert "1 passed" in kernels.sanitized(tool, "-m", "pytest", "-q", test)
