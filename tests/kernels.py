@@ -45,7 +45,8 @@ def sanitized(tool, *arguments):
     env = os.environ | {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
     # If it follows the processes that XLA starts to compile, the tool sometimes crashes.
     options = ["--target-processes=application-only", "--report-api-errors=no", f"--tool={tool}"]
-    options += ["--kernel-name", "kns=jgpu"]  # racecheck takes minutes over the autotuner's kernels
+    if tool == "racecheck":  # It takes minutes over the kernels of XLA's autotuner.
+        options += ["--kernel-name", "kns=jgpu"]
     command = ["compute-sanitizer", *options, "--error-exitcode=9", sys.executable, *arguments]
     run = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
     if "Device not supported" in run.stdout:
